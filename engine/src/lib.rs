@@ -1,0 +1,1 @@
+//! A web crawler made of tower layers.

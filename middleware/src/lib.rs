@@ -1,0 +1,1 @@
+//! Scrapy's per-request controls as tower layers, for any HTTP client.

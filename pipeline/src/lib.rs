@@ -1,0 +1,1 @@
+//! Item pipelines and sinks as tower services.

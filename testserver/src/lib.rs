@@ -1,0 +1,1 @@
+//! A scripted, recording server for testing any HTTP client.
