@@ -1,1 +1,25 @@
-//! Item pipelines and sinks as tower services.
+#![doc = include_str!("../README.md")]
+
+mod context;
+mod error;
+mod feed;
+mod format;
+mod row;
+mod run;
+mod sink;
+mod stage;
+mod stats;
+
+pub use context::Context;
+pub use error::{BoxError, Error, ErrorKind};
+pub use feed::{Feed, FeedDefaults, Mode};
+pub use format::Format;
+pub use run::{BoxPipeline, Checkpoint, Durability, Event, Outcome, Report, Resume, Running};
+pub use sink::{Opening, Rejects, Sink};
+pub use stage::{DropReason, Flow, IntoFlow, Pipeline, Stage};
+pub use stats::{Counter, Stats};
+
+/// Locks a mutex whose data stays sound if a holder panics.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
