@@ -1,1 +1,3 @@
 //! A web crawler made of tower layers.
+
+pub mod page;
