@@ -1,0 +1,11 @@
+//! What the server answers, and to which requests. No I/O happens here.
+
+#[cfg(any(feature = "gzip", feature = "brotli", feature = "zstd"))]
+pub(crate) mod coding;
+pub(crate) mod faults;
+pub(crate) mod gate;
+pub(crate) mod reply;
+pub(crate) mod respond;
+pub(crate) mod routes;
+pub(crate) mod steps;
+pub(crate) mod when;

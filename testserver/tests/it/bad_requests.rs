@@ -1,0 +1,112 @@
+use std::io::{Read, Write};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tower::ServiceExt;
+use tower_crawl_testserver::{Host, Server, Shop};
+
+use crate::support::*;
+
+#[test]
+fn a_bad_request_is_recorded_and_refused_and_the_server_stays_up() {
+    let server = Server::start();
+    server.route("*", "fine");
+    let post = |rest: &str| format!("POST / HTTP/1.1\r\n{rest}");
+    let chunked = |rest: &str| post(&format!("Transfer-Encoding: chunked\r\n\r\n{rest}"));
+    for (sent, status, problem) in [
+        ("\x16\x03\x01".to_owned(), 400, "malformed"),
+        (post("Bad Name: 1\r\n\r\n"), 400, "invalid header name"),
+        (post("Host: a"), 400, "half-sent"),
+        (post("Content-Length: 5\r\n\r\nab"), 400, "half-sent"),
+        (post("Content-Length: -1\r\n\r\n"), 400, "not one number"),
+        (post("Content-Length: 1\r\nContent-Length: 2\r\n\r\nab"), 400, "not one number"),
+        (post("Content-Length: 67108865\r\n\r\n"), 413, "over 64 MiB"),
+        (post("Content-Length: 99999999999999999999999\r\n\r\n"), 413, "over 64 MiB"),
+        (post("Transfer-Encoding: gzip\r\n\r\n"), 400, "not chunked"),
+        (chunked("zz\r\n"), 400, "invalid chunk size"),
+        (chunked("1\r\nabc\r\n"), 400, "longer than its size"),
+        (chunked("ffffffffffffffff\r\n"), 413, "over 64 MiB"),
+        (post(&"A: 1\r\n".repeat(513)), 431, "512 headers"),
+        (post(&format!("A: {}", "x".repeat(1 << 20))), 431, "256 KiB"),
+    ] {
+        let response = exchange(server.addr(), &sent);
+        assert!(
+            response.starts_with(&format!("HTTP/1.1 {status}")) && response.contains(problem),
+            "{response}"
+        );
+        let recorded = server.requests().pop().unwrap();
+        assert!(recorded.problem().unwrap().contains(problem));
+        assert!(sent.as_bytes().starts_with(recorded.raw()) && recorded.raw().len() >= sent.len().min(3000));
+    }
+    let large = post(&format!(
+        "A: {}\r\nContent-Length: 3000000\r\n\r\n{}",
+        "x".repeat(250_000),
+        "y".repeat(3_000_000)
+    ));
+    assert!(exchange(server.addr(), large).ends_with("fine"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_falls_silent_gets_a_408() {
+    let server = Server::in_memory();
+    let mut stream = server.connector().oneshot("http://a.test".parse().unwrap()).await.unwrap();
+    stream.write_all(b"GET /half HTTP/1.1\r\nHo").await.unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).await.unwrap();
+    assert!(response.starts_with("HTTP/1.1 408"));
+    assert_eq!(server.assert_one("/half").at(), 60 * SECOND);
+}
+
+#[test]
+fn a_client_that_expects_100_continue_gets_it() {
+    let server = Server::start();
+    let mut socket = connect(server.addr());
+    socket.write_all(b"PUT / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n").unwrap();
+    let mut interim = [0; 25];
+    socket.read_exact(&mut interim).unwrap();
+    assert_eq!(&interim, b"HTTP/1.1 100 Continue\r\n\r\n");
+}
+
+/// Set `MUTATIONS` for a longer run.
+#[tokio::test(start_paused = true)]
+async fn mutated_requests_are_always_recorded_as_they_came() {
+    let samples: [(&str, &[u8]); 5] = [
+        ("a.test", b"POST /product/1?q=%20 HTTP/1.1\r\nHost: a:1\r\nContent-Length: 3\r\n\r\nabc"),
+        (
+            "a.test",
+            b"GET /page/2 HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2;a\r\nab\r\n0\r\nT: 1\r\n\r\n",
+        ),
+        ("proxy.test", b"GET http://u@[::1]:80?x HTTP/1.0\r\nProxy-Authorization: Basic dTpw\r\n\r\n"),
+        ("proxy.test", b"CONNECT a.test:443 HTTP/1.1\r\n\r\nGET / HTTP/1.1\r\n\r\n"),
+        ("socks.test", b"\x05\x01\x02\x01\x01u\x01p\x05\x01\x00\x03\x06a.test\x00\x50GET / HTTP/1.1\r\n\r\n"),
+    ];
+    let server = Server::in_memory();
+    server.define("proxy.test", Host::proxy());
+    server.define("socks.test", Host::socks5());
+    server.route("*", Shop::new(50));
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..std::env::var("MUTATIONS").map_or(2000, |count| count.parse().unwrap()) {
+        let (host, sample) = samples[random.usize(..samples.len())];
+        let mut sent = sample.to_vec();
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(1..sent.len());
+            match random.u8(..4) {
+                0 => sent[at] = random.u8(..),
+                1 => sent.insert(at, sample[random.usize(..sample.len())]),
+                2 if at > 1 => drop(sent.remove(at)),
+                _ => sent.truncate(at + 1),
+            }
+        }
+        server.clear_record();
+        let mut stream = server.connector().oneshot(format!("http://{host}").parse().unwrap()).await.unwrap();
+        stream.write_all(&sent).await.unwrap();
+        stream.shutdown().await.unwrap();
+        let _ = stream.read_to_end(&mut Vec::new()).await;
+        let requests = server.requests();
+        assert!(
+            requests.first().is_some_and(|first| sent.starts_with(first.raw())),
+            "{}",
+            sent.escape_ascii()
+        );
+        assert!(requests.iter().all(|request| request.body().len() <= format!("{request:?}").len()));
+    }
+}

@@ -1,0 +1,14 @@
+//! The server, tested as its users meet it: with real clients, over sockets and in memory.
+
+#![allow(clippy::unwrap_used)]
+
+mod bad_requests;
+mod faults;
+mod http2;
+mod proxies;
+mod records;
+mod routes;
+mod sites;
+mod support;
+mod tls;
+mod virtual_time;
