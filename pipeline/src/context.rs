@@ -19,7 +19,9 @@ pub struct Context {
     settings: Arc<BTreeMap<String, Value>>,
     stats: Stats,
     extensions: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
+    /// Moved out when the pipeline opens, as it can be large.
     pub(crate) durability: Durability,
+    pub(crate) checkpoints: bool,
 }
 
 impl Context {
@@ -31,6 +33,7 @@ impl Context {
             stats: Stats::new(),
             extensions: HashMap::new(),
             durability: Durability::AtClose,
+            checkpoints: false,
         }
     }
 
@@ -54,6 +57,7 @@ impl Context {
 
     /// Chooses what survives a crash.
     pub fn with_durability(mut self, durability: Durability) -> Self {
+        self.checkpoints = !matches!(durability, Durability::AtClose);
         self.durability = durability;
         self
     }

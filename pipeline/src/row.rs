@@ -105,6 +105,12 @@ impl<'a> Cell<'a> {
     }
 }
 
+/// A JSON number that is written with a fraction or an exponent, if a double can hold it.
+#[cfg(any(feature = "parquet", feature = "sqlite"))]
+pub(crate) fn fraction(number: &str) -> Option<f64> {
+    number.parse().ok().filter(|value: &f64| value.is_finite() && number.contains(['.', 'e', 'E']))
+}
+
 struct Fields<'a, 'b>(&'b mut Vec<Field<'a>>);
 
 #[derive(Deserialize)]

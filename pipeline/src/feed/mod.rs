@@ -19,7 +19,7 @@ use selection::Filter;
 pub(crate) use selection::Selection;
 use serde_json::Value;
 use target::{Target, Typed};
-#[cfg(feature = "s3")]
+#[cfg(any(feature = "files", feature = "s3"))]
 pub(crate) use target::{decode, redact};
 pub(crate) use template::{Template, file_name_from};
 

@@ -103,7 +103,7 @@ impl Feed {
             Target::Postgres(_) => return Err(crate::error::needs_feature("postgres")),
             #[cfg(feature = "s3")]
             Target::S3(url) => {
-                let (found, key) = crate::s3::Bucket::open(url, opening.context())?;
+                let (found, key) = crate::sink::block_on(crate::s3::Bucket::open(url, opening.context()))?;
                 bucket = Some(found);
                 key
             }

@@ -123,7 +123,7 @@ impl<In: Send + 'static> BoxPipeline<In> {
         });
         let reporter = Arc::new(Reporter { stats: context.stats().clone(), observers });
         let durability = mem::take(&mut context.durability);
-        let checkpoints = !matches!(durability, crate::Durability::AtClose);
+
         let (mut writer, seen) = {
             let (path, context, reporter) = (dead_letters.clone(), context.clone(), reporter.clone());
             blocking(move || Writer::open(feeds, path, &context, durability, reporter)).await?
@@ -137,7 +137,7 @@ impl<In: Send + 'static> BoxPipeline<In> {
         };
         let mut linker = Linker { reporter, seen: Arc::new(Mutex::new(seen)), filters: 0 };
         let chain = finish(selections, &mut linker);
-        Ok(Running::start(chain, writer, hooks, context.stats(), limit, checkpoints, dead_letters))
+        Ok(Running::start(chain, writer, hooks, context.stats(), limit, context.checkpoints, dead_letters))
     }
 }
 

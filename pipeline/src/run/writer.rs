@@ -84,7 +84,7 @@ impl Writer {
             dead_letters,
             taken: Output::for_sinks(feeds.len()),
             key_bytes: state.as_ref().map_or(0, |state| state.key_bytes),
-            redone: !matches!(durability, Durability::AtClose),
+            redone: context.checkpoints,
             ledger: Arc::new(Mutex::new(Ledger { output, ..Ledger::default() })),
             reporter,
         };

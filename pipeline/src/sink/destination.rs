@@ -41,7 +41,7 @@ impl Destination {
             Self::File(path) => Ok(disk::optional(fs::metadata(path))?.is_some_and(|found| found.len() > 0)),
             Self::Stream(_) => Ok(false),
             #[cfg(feature = "s3")]
-            Self::Object(bucket, key) => Ok(crate::s3::block_on(bucket.modified(key))?.is_some()),
+            Self::Object(bucket, key) => Ok(super::block_on(bucket.modified(key))?.is_some()),
         }
     }
 
@@ -88,7 +88,7 @@ impl Destination {
             Self::Object(bucket, key) => {
                 let mut file = tempfile::NamedTempFile::new()?;
                 fill(file.as_file_mut())?;
-                crate::s3::block_on(bucket.upload(key, file.path()))
+                super::block_on(bucket.upload(key, file.path()))
             }
         }
     }

@@ -208,6 +208,13 @@ impl Journal {
     }
 }
 
+impl Drop for Journal {
+    /// Closing is not enough while a child process that is starting shares the descriptor.
+    fn drop(&mut self) {
+        let _closing_unlocks_too = self.file.unlock();
+    }
+}
+
 impl Position {
     pub(crate) fn is_empty(self) -> bool {
         self.end == 0

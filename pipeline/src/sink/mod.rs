@@ -98,3 +98,9 @@ impl<'a> Opening<'a> {
         self.replaces(mode) && matches!(self.durability, Durability::AtLeastOnce { .. })
     }
 }
+
+/// Waits for network I/O on a sink's blocking thread.
+#[cfg(any(feature = "postgres", feature = "s3"))]
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Handle::current().block_on(future)
+}

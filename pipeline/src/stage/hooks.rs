@@ -99,8 +99,11 @@ fn failed(name: &str, phase: &str, cause: BoxError) -> Error {
 
 impl<In: Send + 'static, Out: Send + 'static> Pipeline<In, Out> {
     /// Adds a [`Stage`] and its hooks.
-    pub fn with<S: Stage<Out>>(mut self, mut stage: S) -> Pipeline<In, S::Out> {
-        let name = std::any::type_name::<S>().to_owned();
+    pub fn with<S: Stage<Out>>(self, stage: S) -> Pipeline<In, S::Out> {
+        self.with_named(std::any::type_name::<S>().to_owned(), stage)
+    }
+
+    pub(crate) fn with_named<S: Stage<Out>>(mut self, name: String, mut stage: S) -> Pipeline<In, S::Out> {
         let slot = Arc::new(OnceLock::new());
         let opened = slot.clone();
         self.hooks.push(Hook::new(name.clone(), |context| async move {

@@ -10,8 +10,14 @@ use tower_crawl_pipeline::{
 };
 
 /// A list that closures can share.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Log<T>(Arc<Mutex<Vec<T>>>);
+
+impl<T> Default for Log<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
 
 impl<T: Clone> Log<T> {
     pub(crate) fn push(&self, entry: T) {

@@ -2,4 +2,12 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail by panicking")]
 
 mod common;
+mod feeds;
+#[cfg(feature = "files")]
+mod media;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod recovery;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 mod stages;
