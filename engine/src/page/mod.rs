@@ -2,13 +2,16 @@
 
 mod content;
 mod css;
+mod data;
 mod error;
+mod form;
 mod html;
 mod links;
 mod query;
 mod refresh;
 mod selection;
 mod serialize;
+mod sitemap;
 mod tree;
 mod xml;
 mod xpath;
@@ -26,11 +29,14 @@ use http::{Extensions, HeaderMap, HeaderValue, Response, StatusCode};
 use url::Url;
 
 pub use self::content::Markup;
+pub use self::data::{DataError, JsonPath, OpenGraph, parse_js};
 pub use self::error::QueryError;
+pub use self::form::{Encoded, Form, FormData, FormError, Submission};
 pub use self::links::{Link, Links};
 pub use self::query::{Bindings, Query, Scalar};
 pub use self::refresh::MetaRefresh;
 pub use self::selection::{Node, Selection};
+pub use self::sitemap::{Sitemap, SitemapEntry, SitemapError};
 use self::tree::{MAX_MARKUP, Tree};
 
 /// A response with its URL. Its text is decoded, and its tree built, on first use.
@@ -43,6 +49,7 @@ pub struct Page {
     text: OnceLock<(ByteString, &'static Encoding)>,
     tree: OnceLock<Tree>,
     links: OnceLock<links::Found>,
+    json: OnceLock<Box<Result<serde_json::Value, DataError>>>,
 }
 
 impl Page {
@@ -56,6 +63,7 @@ impl Page {
             text: OnceLock::new(),
             tree: OnceLock::new(),
             links: OnceLock::new(),
+            json: OnceLock::new(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::html::entities::Place;
 use super::html::tag::{RAW, Tag, VOID};
-use super::tree::{DOCUMENT, Space, Span, Tree, declared_prefix};
+use super::tree::{DOCUMENT, Space, Span, Tree, declared_prefix, split_name};
 
 pub(super) fn outer(tree: &Tree, root: u32) -> String {
     let (mut out, mut open) = (String::new(), Vec::new());
@@ -50,16 +50,20 @@ fn start_tag(out: &mut String, tree: &Tree, node: u32, is_root: bool) {
     if tree.xml.as_ref().is_some_and(|xml| !xml.removed) {
         // The outermost element declares what it inherits, so that the piece stands on its own.
         let inherited = tree.ancestors(node).take_while(|&above| is_root && above != DOCUMENT);
-        let mut seen = std::collections::HashSet::new();
+        let (name, mut seen) = (tree.name(node), std::collections::HashSet::new());
+        let mut declarations = Vec::new();
         for element in std::iter::once(node).chain(inherited) {
             let Span { start, end } = tree.entry(element).attributes;
             for index in start..end {
-                let name = tree.raw(tree.attributes[index as usize].name);
-                if declared_prefix(name).is_some() && seen.insert(name) {
-                    attribute(name, index);
+                let declaration = tree.raw(tree.attributes[index as usize].name);
+                if let Some(prefix) = declared_prefix(declaration).filter(|prefix| seen.insert(*prefix)) {
+                    declarations.push((element != node, prefix != split_name(&name).0, declaration, index));
                 }
             }
         }
+        // In parsel's order: its own declarations, that of its prefix, the rest.
+        declarations.sort_by_key(|&(is_inherited, is_other, ..)| (is_inherited, is_inherited && is_other));
+        declarations.into_iter().for_each(|(.., declaration, index)| attribute(declaration, index));
     }
     tree.attributes_of(node).for_each(|index| attribute(&tree.attribute_name(node, index), index));
 }

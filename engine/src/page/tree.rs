@@ -381,7 +381,6 @@ impl Tree {
         self.find_attribute(node, name).map(|index| self.value(index))
     }
 
-    #[allow(dead_code)]
     pub(super) fn has_attribute(&self, node: u32, name: &str) -> bool {
         self.find_attribute(node, name).is_some()
     }

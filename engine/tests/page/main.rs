@@ -2,8 +2,14 @@
 #![allow(clippy::unwrap_used)]
 
 mod charset;
+mod data;
+mod form;
+mod limits;
 mod links;
+mod parsel;
 mod refresh;
+mod select;
+mod sitemap;
 mod soup;
 mod tree;
 

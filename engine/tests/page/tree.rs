@@ -137,6 +137,10 @@ fn expected(document: &str) -> Vec<String> {
             _ => lines.push(format!("{}{text}", "  ".repeat(depth - contents.len()))),
         }
     }
+    let is_attribute = |line: &str| !line.trim_start().starts_with(['"', '<']);
+    lines.chunk_by_mut(|a, b| is_attribute(a) && is_attribute(b)).for_each(|attributes| {
+        attributes.sort_by_key(|line| line.split("=\"").next().map(str::to_owned));
+    });
     lines
 }
 
