@@ -17,6 +17,10 @@ mod sites;
 pub use self::net::tls::Certificate;
 #[cfg(any(feature = "gzip", feature = "brotli", feature = "zstd"))]
 pub use self::script::coding::Coding;
+#[cfg(feature = "script-file")]
+pub use self::script::file::ScriptError;
+#[cfg(feature = "httpbin")]
+pub use self::sites::httpbin::Httpbin;
 pub use self::{
     endpoint::Endpoint,
     host::Host,

@@ -17,7 +17,7 @@ use crate::{
 pub struct Server {
     pub(crate) shared: Arc<Shared>,
     sockets: Mutex<Sockets>,
-    first: Option<Endpoint>,
+    pub(crate) first: Option<Endpoint>,
 }
 
 impl Server {
@@ -39,9 +39,17 @@ impl Server {
     /// If its address cannot be bound.
     #[track_caller]
     pub fn start_with(host: Host) -> Self {
+        match Self::try_start_with(host) {
+            Ok(server) => server,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// Starts a server whose first socket is `host`, or says why not.
+    pub fn try_start_with(host: Host) -> io::Result<Self> {
         let mut server = Self::in_memory();
-        server.first = Some(server.listen(host));
-        server
+        server.first = Some(server.try_listen(host)?);
+        Ok(server)
     }
 
     /// Makes a server with no socket, to be reached through [`connector`](Self::connector) or
@@ -61,8 +69,12 @@ impl Server {
     #[track_caller]
     pub fn route(&self, when: impl Into<When>, responder: impl Respond) -> Route {
         let route = Route::new(when.into(), Box::new(responder));
-        Arc::make_mut(&mut lock(&self.shared.routes)).add(route.clone());
+        self.add(route.clone());
         route
+    }
+
+    pub(crate) fn add(&self, route: Route) {
+        Arc::make_mut(&mut lock(&self.shared.routes)).add(route);
     }
 
     /// The URL of a path on the first socket, or for a server in memory on `http://server.test`.

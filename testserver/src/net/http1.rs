@@ -3,9 +3,13 @@
 use std::{
     io::{self, Write},
     pin::pin,
+    time::Duration,
 };
 
-use tokio::time::{sleep, timeout};
+use tokio::{
+    io::AsyncWriteExt,
+    time::{sleep, timeout},
+};
 
 use super::{
     Connection, parse,
@@ -19,6 +23,9 @@ use crate::{
         steps::Step,
     },
 };
+
+/// How long a reply keeps waiting once the client has closed its side.
+const HALF_CLOSED: Duration = Duration::from_secs(15);
 
 /// What follows an exchange.
 pub(super) enum Next {
@@ -61,7 +68,7 @@ pub(super) async fn serve(connection: &Connection, mut wire: Wire) -> io::Result
     if fault == Fault::Reset {
         wire.arm_reset();
     } else if close_notify {
-        tokio::io::AsyncWriteExt::shutdown(&mut wire).await?;
+        wire.shutdown().await?;
     }
     Ok(())
 }
@@ -90,7 +97,7 @@ struct Exchange<'a> {
 impl Exchange<'_> {
     async fn play(mut self, connection: &Connection, reply: &Reply) -> io::Result<Next> {
         if let Some(wait) = connection.shared.wait(reply) {
-            self.wait(wait).await;
+            self.wait(wait).await?;
         }
         match reply.action {
             Action::Respond => self.respond(reply).await,
@@ -111,15 +118,15 @@ impl Exchange<'_> {
     }
 
     /// A client that closes its side meanwhile is no longer in flight. It may still be reading, though,
-    /// so the reply goes on.
-    async fn wait(&mut self, wait: impl Future<Output = ()>) {
+    /// so the reply goes on unless the wait is long.
+    async fn wait(&mut self, wait: impl Future<Output = ()>) -> io::Result<()> {
         let mut wait = pin!(wait);
         tokio::select! {
             biased;
-            () = &mut wait => return,
+            () = &mut wait => return Ok(()),
             () = self.wire.closed() => self.flight = None,
         }
-        wait.await;
+        Ok(timeout(HALF_CLOSED, wait).await?)
     }
 
     async fn respond(&mut self, reply: &Reply) -> io::Result<Next> {
@@ -185,7 +192,7 @@ impl Exchange<'_> {
                     }
                 }
                 Step::Pause(pause) if pause.is_zero() => tokio::task::yield_now().await,
-                Step::Pause(pause) => self.wait(sleep(pause)).await,
+                Step::Pause(pause) => self.wait(sleep(pause)).await?,
                 Step::Fail(fault) => {
                     self.flush().await?;
                     return self.fail(fault).await;

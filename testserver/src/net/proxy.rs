@@ -5,7 +5,10 @@ use std::{
     net::{IpAddr, Ipv4Addr},
 };
 
-use tokio::{io::copy_bidirectional, net::TcpStream};
+use tokio::{
+    io::{AsyncWriteExt, copy_bidirectional},
+    net::TcpStream,
+};
 
 use super::{
     Connection,
@@ -98,7 +101,7 @@ pub(super) async fn forward(
                 return Ok(Ok(Next::Request(After::KeepAlive)));
             } else {
                 watch_client = false;
-                tokio::io::AsyncWriteExt::shutdown(&mut upstream).await?;
+                upstream.shutdown().await?;
             },
         }
     }

@@ -4,8 +4,9 @@ use std::{
     future::{pending, poll_fn},
     io,
     net::SocketAddr,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, LazyLock, Mutex, Weak},
     task::Poll,
+    thread,
     time::Duration,
 };
 
@@ -25,7 +26,7 @@ const THREADS: usize = 4;
 #[derive(Default)]
 pub(crate) struct Sockets {
     /// All of a server's sockets share one thread, so its counts change in the order of events.
-    runtime: Option<Handle>,
+    runtime: Option<Arc<Handle>>,
     listening: Vec<(String, Slot)>,
     refusing: Vec<TcpSocket>,
 }
@@ -107,19 +108,24 @@ async fn accept(
     }
 }
 
-/// One of the process's background runtimes, each in turn. They start on first use and never stop.
-fn background_runtime() -> io::Result<Handle> {
-    static POOL: Mutex<(Vec<Handle>, usize)> = Mutex::new((Vec::new(), 0));
-    let (runtimes, turn) = &mut *lock(&POOL);
-    if *turn == runtimes.len() {
-        let runtime = Builder::new_current_thread().enable_all().build()?;
-        let handle = runtime.handle().clone();
-        std::thread::Builder::new()
-            .name("testserver".into())
-            .spawn(move || runtime.block_on(pending::<()>()))?;
-        runtimes.push(handle);
+/// The least busy of the process's background runtimes, whose count of references is its load. A new
+/// one starts only when all are in use, so tests that run in turn keep one thread warm. None ever stops.
+fn background_runtime() -> io::Result<Arc<Handle>> {
+    static POOL: Mutex<Vec<Arc<Handle>>> = Mutex::new(Vec::new());
+    let mut pool = lock(&POOL);
+    if let Some(idlest) = pool.iter().min_by_key(|handle| Arc::strong_count(handle))
+        && (Arc::strong_count(idlest) == 1 || pool.len() == THREADS || pool.len() >= cores())
+    {
+        return Ok(idlest.clone());
     }
-    let handle = runtimes[*turn].clone();
-    *turn = (*turn + 1) % THREADS;
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let handle = Arc::new(runtime.handle().clone());
+    thread::Builder::new().name("testserver".into()).spawn(move || runtime.block_on(pending::<()>()))?;
+    pool.push(handle.clone());
     Ok(handle)
+}
+
+fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }

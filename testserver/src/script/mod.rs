@@ -1,8 +1,10 @@
-//! What the server answers, and to which requests. No I/O happens here.
+//! What the server answers, and to which requests.
 
 #[cfg(any(feature = "gzip", feature = "brotli", feature = "zstd"))]
 pub(crate) mod coding;
 pub(crate) mod faults;
+#[cfg(feature = "script-file")]
+pub(crate) mod file;
 pub(crate) mod gate;
 pub(crate) mod reply;
 pub(crate) mod respond;

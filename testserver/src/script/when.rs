@@ -143,6 +143,12 @@ impl When {
         (!self.is_prefix).then_some(&self.path)
     }
 
+    /// The path up to its last slash.
+    #[cfg(feature = "script-file")]
+    pub(super) fn directory(&self) -> String {
+        String::from_utf8_lossy(&self.path).rsplit_once('/').map_or("", |(directory, _)| directory).to_owned()
+    }
+
     /// Among exact paths, or among prefixes, the greater wins.
     pub(super) fn specificity(&self) -> (usize, usize) {
         (self.path.len(), self.conditions.len())

@@ -73,17 +73,18 @@ impl Folder {
         if fs::metadata(&file).ok().filter(fs::Metadata::is_file)?.len() > MAX_FILE {
             return Some(Reply::text(format!("the file is over {} MiB\n", MAX_FILE >> 20)).with_status(500));
         }
-        // A saved page often has no extension, or that of the script which made it.
-        let content_type = match Path::new(&name).extension().and_then(|extension| extension.to_str()) {
-            None | Some("php" | "asp" | "aspx" | "jsp") => "text/html",
-            Some(extension) => {
-                mime_guess::from_ext(extension).first_raw().unwrap_or("application/octet-stream")
-            }
-        };
         Some(match fs::read(file) {
-            Ok(body) => Reply::ok().content_type(content_type).body(body),
+            Ok(body) => Reply::ok().content_type(content_type(name.as_ref())).body(body),
             Err(error) => Reply::text(format!("cannot read the file: {error}\n")).with_status(500),
         })
+    }
+}
+
+pub(crate) fn content_type(file: &Path) -> &'static str {
+    // A saved page often has no extension, or that of the script which made it.
+    match file.extension().and_then(|extension| extension.to_str()) {
+        None | Some("php" | "asp" | "aspx" | "jsp") => "text/html",
+        Some(extension) => mime_guess::from_ext(extension).first_raw().unwrap_or("application/octet-stream"),
     }
 }
 

@@ -1,6 +1,8 @@
 //! Whole sites that answer a route.
 
 pub(crate) mod folder;
+#[cfg(feature = "httpbin")]
+pub(crate) mod httpbin;
 pub(crate) mod shop;
 
 use crate::{Reply, Request};

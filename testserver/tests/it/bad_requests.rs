@@ -2,7 +2,7 @@ use std::io::{Read, Write};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tower::ServiceExt;
-use tower_crawl_testserver::{Host, Server, Shop};
+use tower_crawl_testserver::{Host, Httpbin, Server, Shop};
 
 use crate::support::*;
 
@@ -69,7 +69,15 @@ fn a_client_that_expects_100_continue_gets_it() {
 /// Set `MUTATIONS` for a longer run.
 #[tokio::test(start_paused = true)]
 async fn mutated_requests_are_always_recorded_as_they_came() {
-    let samples: [(&str, &[u8]); 5] = [
+    let samples: [(&str, &[u8]); 9] = [
+        ("bin.test", b"GET /range/99?duration=1.5&chunk_size=2 HTTP/1.1\r\nRange: bytes=3-70\r\n\r\n"),
+        ("bin.test", b"GET /drip?numbytes=12&duration=0.1&code=200&delay=1e-1 HTTP/1.1\r\n\r\n"),
+        ("bin.test", b"GET /cookies?%C3%A9 HTTP/1.1\r\nCookie: a=\"\\351\\\"\"; b\r\n\r\n"),
+        (
+            "bin.test",
+            b"PUT /anything/%e9?%2 HTTP/1.1\r\nContent-Type: multipart/form-data; boundary=b\r\n\
+            Content-Length: 56\r\n\r\n--b\r\nContent-Disposition: form-data; name=a\r\n\r\nx\r\n--b--\r\n",
+        ),
         ("a.test", b"POST /product/1?q=%20 HTTP/1.1\r\nHost: a:1\r\nContent-Length: 3\r\n\r\nabc"),
         (
             "a.test",
@@ -83,6 +91,7 @@ async fn mutated_requests_are_always_recorded_as_they_came() {
     server.define("proxy.test", Host::proxy());
     server.define("socks.test", Host::socks5());
     server.route("*", Shop::new(50));
+    server.route("http://bin.test/*", Httpbin);
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..std::env::var("MUTATIONS").map_or(2000, |count| count.parse().unwrap()) {
         let (host, sample) = samples[random.usize(..samples.len())];

@@ -74,6 +74,8 @@ async fn a_request_that_the_client_abandons_is_no_longer_in_flight() {
         sleep(SECOND).await;
         assert_eq!((server.in_flight(), server.peak_in_flight()), (0, 1));
     }
+    sleep(15 * SECOND).await;
+    assert_eq!(server.open_connections(), 0);
 }
 
 #[test]

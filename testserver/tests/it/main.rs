@@ -5,9 +5,11 @@
 mod bad_requests;
 mod faults;
 mod http2;
+mod program;
 mod proxies;
 mod records;
 mod routes;
+mod script_files;
 mod sites;
 mod support;
 mod tls;
