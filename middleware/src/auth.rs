@@ -1,0 +1,175 @@
+//! Sends HTTP Basic credentials, only to the hosts that they were given for.
+//!
+//! The request's keys come first, then a user and password in its URL, then the layer's own. Credentials
+//! with no domain are pinned to the first origin that they are used on. An `Authorization` header that
+//! is already there wins.
+
+use std::{
+    sync::{Arc, OnceLock},
+    task::{Context, Poll},
+};
+
+use http::{HeaderValue, Request, Response, header::AUTHORIZATION};
+use tower::{Layer, Service};
+use url::{Position, Url};
+
+use crate::{
+    BoxError, Error, Meta, RequestExt, credentials, future::Refusable, key, meta::Owner, route::RouteAware,
+    trip::Trip, urls,
+};
+
+key!(
+    /// The user name.
+    pub HttpUser, "http_user", String
+);
+key!(
+    /// The password.
+    pub HttpPass, "http_pass", String, secret
+);
+key!(
+    /// Limits the request's credentials to URLs whose `host[:port]` is this or a subdomain of it.
+    pub HttpAuthDomain, "http_auth_domain", String
+);
+key!(AuthOrigin, "_auth_origin", String);
+
+/// Adds `Authorization: Basic`.
+#[derive(Clone, Debug, Default)]
+pub struct AuthLayer(Option<Arc<Credentials>>);
+
+#[derive(Debug)]
+struct Credentials {
+    header: HeaderValue,
+    scope: Scope,
+}
+
+#[derive(Debug)]
+enum Scope {
+    FirstOrigin(OnceLock<String>),
+    Domain(String),
+    Everywhere,
+}
+
+impl AuthLayer {
+    /// With no credentials but those of each request.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// With credentials for the origin of the first request that passes.
+    pub fn basic(user: &str, password: &str) -> Self {
+        Self::scoped(user, password, Scope::FirstOrigin(OnceLock::new()))
+    }
+
+    /// With credentials for URLs whose `host[:port]` is `domain` or a subdomain of it.
+    pub fn basic_for(domain: impl Into<String>, user: &str, password: &str) -> Self {
+        Self::scoped(user, password, Scope::Domain(domain.into()))
+    }
+
+    /// With credentials for every host, whoever runs it.
+    pub fn basic_everywhere(user: &str, password: &str) -> Self {
+        Self::scoped(user, password, Scope::Everywhere)
+    }
+
+    fn scoped(user: &str, password: &str, scope: Scope) -> Self {
+        Self(Some(Arc::new(Credentials { header: credentials::basic(user, password, false), scope })))
+    }
+
+    fn prepare<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
+        Trip::enter(request, Owner::Auth).must_precede(
+            Owner::Auth,
+            &[Owner::Cache],
+            "one user would get another's pages",
+        )?;
+        let url = request.url()?;
+        let own = request.extensions().get().map(|meta| own_credentials(meta, &url)).transpose()?.flatten();
+        let in_url = || {
+            urls::userinfo(&url).map(|(user, password)| (credentials::basic(&user, &password, false), true))
+        };
+        let default = || self.0.as_deref().map(|it| (it.header.clone(), it.scope.covers(&url)));
+        if let Some((header, in_scope)) = own.or_else(in_url).or_else(default) {
+            let given = request.headers().contains_key(AUTHORIZATION);
+            tracing::debug!(
+                in_scope,
+                given,
+                "{} credentials",
+                if in_scope && !given { "adding" } else { "withholding" }
+            );
+            if in_scope && !given {
+                request.headers_mut().insert(AUTHORIZATION, header);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The request's own credentials, and whether they are for this URL.
+fn own_credentials(meta: &Meta, url: &Url) -> Result<Option<(HeaderValue, bool)>, Error> {
+    let (user, password) = (meta.get(HttpUser)?.unwrap_or_default(), meta.get(HttpPass)?.unwrap_or_default());
+    if user.is_empty() && password.is_empty() {
+        return Ok(None);
+    }
+    let in_scope =
+        match (meta.get(HttpAuthDomain)?.filter(|domain| !domain.is_empty()), meta.get(AuthOrigin)?) {
+            (Some(domain), _) => is_in_domain(url, &domain),
+            (None, Some(origin)) => origin == urls::origin(url),
+            (None, None) => {
+                meta.set(AuthOrigin, urls::origin(url).into_owned());
+                true
+            }
+        };
+    Ok(Some((credentials::basic(&user, &password, false), in_scope)))
+}
+
+fn is_in_domain(url: &Url, domain: &str) -> bool {
+    // Parsing drops a default port, which the domain may spell out.
+    let spelled_out = || Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?));
+    urls::is_within(&url[Position::BeforeHost..Position::AfterPort], domain)
+        || spelled_out().is_some_and(|host| urls::is_within(&host, domain))
+}
+
+impl Scope {
+    fn covers(&self, url: &Url) -> bool {
+        match self {
+            Self::FirstOrigin(first) => {
+                *first.get_or_init(|| urls::origin(url).into_owned()) == urls::origin(url)
+            }
+            Self::Domain(domain) => is_in_domain(url, domain),
+            Self::Everywhere => true,
+        }
+    }
+}
+
+impl<S> Layer<S> for AuthLayer {
+    type Service = Auth<S>;
+
+    fn layer(&self, inner: S) -> Auth<S> {
+        Auth { inner, config: self.clone() }
+    }
+}
+
+/// The service of [`AuthLayer`].
+#[derive(Clone, Debug)]
+pub struct Auth<S> {
+    inner: S,
+    config: AuthLayer,
+}
+
+impl<S: RouteAware> RouteAware for Auth<S> {}
+
+impl<S, B, R> Service<Request<B>> for Auth<S>
+where
+    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>>,
+{
+    type Error = Error;
+    type Response = Response<R>;
+    type Future = Refusable<S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::wrap)
+    }
+
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let prepared = self.config.prepare(&mut request);
+        Refusable::call(&mut self.inner, request, prepared)
+    }
+}

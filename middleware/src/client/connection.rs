@@ -1,0 +1,335 @@
+//! One open connection, and the body that arrives on it.
+//!
+//! An HTTP/1 connection has no task of its own: whoever awaits the response or reads the body drives it.
+//! That saves two wake-ups for each request, and any hand-off between threads.
+
+use std::{
+    fmt, io,
+    net::IpAddr,
+    pin::{Pin, pin},
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering::AcqRel},
+    },
+    task::{Context, Poll, Wake, Waker, ready},
+};
+
+use atomic_waker::AtomicWaker;
+use bytes::Bytes;
+use http::{Request, Response, header};
+use http_body::{Body as HttpBody, Frame, SizeHint};
+use hyper::{
+    body::Incoming,
+    client::conn::{TrySendError, http1, http2},
+};
+use hyper_util::rt::TokioExecutor;
+use parking_lot::Mutex;
+
+use super::{
+    dial::Io,
+    pool::{Key, OwnedKey, Pool, Ticket},
+};
+use crate::{
+    Body, Error, ErrorKind, Meta,
+    error::causes,
+    meta::{DownloadFlags, Flag},
+};
+
+/// The most bytes, and lines, of response headers.
+const MOST_HEADER_BYTES: usize = 320 << 10;
+const MOST_HEADERS: usize = 16_000;
+
+pub(super) enum Connection {
+    Http1(Box<Http1>),
+    Http2(Http2),
+}
+
+pub(super) struct Http1 {
+    sender: http1::SendRequest<Body>,
+    /// `None` once it has ended.
+    driver: Option<http1::Connection<Io, Body>>,
+    relay: Arc<Relay>,
+    waker: Waker,
+    peer: Option<IpAddr>,
+    pub(super) key: Arc<OwnedKey>,
+    _ticket: Ticket,
+}
+
+#[derive(Clone)]
+pub(super) struct Http2 {
+    pub(super) sender: http2::SendRequest<Body>,
+    peer: Option<IpAddr>,
+    pub(super) key: Arc<OwnedKey>,
+    /// Its other holders are the requests in flight.
+    pub(super) ticket: Arc<Ticket>,
+}
+
+pub(super) struct Failure {
+    pub(super) error: hyper::Error,
+    /// The request, if it was never written.
+    pub(super) unsent: Option<Request<Body>>,
+    /// Whether an HTTP/2 server said that it did not process the request.
+    pub(super) unprocessed: bool,
+}
+
+impl From<TrySendError<Request<Body>>> for Box<Failure> {
+    fn from(mut failure: TrySendError<Request<Body>>) -> Self {
+        let (unsent, error) = (failure.take_message(), failure.into_error());
+        let refused = |error: &h2::Error| {
+            error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+        };
+        let unprocessed = causes(&error).filter_map(|cause| cause.downcast_ref()).any(refused);
+        Box::new(Failure { error, unsent, unprocessed })
+    }
+}
+
+impl Connection {
+    pub(super) async fn handshake(
+        io: Io,
+        peer: Option<IpAddr>,
+        key: &Key<'_>,
+        ticket: Ticket,
+        pool: &Pool,
+    ) -> Result<Self, Error> {
+        let failed = |cause| Error::new(ErrorKind::Connect, "the HTTP handshake failed").caused_by(cause);
+        if io.http2 {
+            // Requests that arrive together each dial, since nobody knew the protocol; the first is kept.
+            if let Some(shared) = pool.take_shared(key) {
+                return Ok(shared);
+            }
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            let (sender, driver) =
+                builder.max_header_list_size(MOST_HEADER_BYTES as u32).handshake(io).await.map_err(failed)?;
+            tokio::spawn(driver);
+            let connection = Http2 { sender, peer, key: key.to_owned(), ticket: Arc::new(ticket) };
+            pool.share(connection.clone());
+            return Ok(Self::Http2(connection));
+        }
+        let (sender, driver) = http1::Builder::new()
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .ignore_invalid_headers_in_responses(true)
+            .title_case_headers(true)
+            .max_headers(MOST_HEADERS)
+            .max_header_size(MOST_HEADER_BYTES)
+            .handshake(io)
+            .await
+            .map_err(failed)?;
+        let relay = Arc::new(Relay::default());
+        let waker = Waker::from(Arc::clone(&relay));
+        Ok(Self::Http1(Box::new(Http1 {
+            sender,
+            driver: Some(driver),
+            relay,
+            waker,
+            peer,
+            key: key.to_owned(),
+            _ticket: ticket,
+        })))
+    }
+
+    pub(super) fn is_http2(&self) -> bool {
+        matches!(self, Self::Http2(_))
+    }
+
+    /// The address that was dialled, unless that was a proxy's or the connector did not say.
+    pub(super) fn peer(&self) -> Option<IpAddr> {
+        match self {
+            Self::Http1(connection) => connection.peer,
+            Self::Http2(connection) => connection.peer,
+        }
+    }
+
+    pub(super) async fn send(
+        mut self,
+        request: Request<Body>,
+        pool: &Pool,
+        meta: Option<&Meta>,
+    ) -> Result<Response<ResponseBody>, Box<Failure>> {
+        let response = match &mut self {
+            Self::Http1(connection) => {
+                connection.relay.hold();
+                let mut response = pin!(connection.sender.try_send_request(request));
+                std::future::poll_fn(|cx| connection.drive(cx, |cx| response.as_mut().poll(cx))).await?
+            }
+            Self::Http2(connection) => {
+                let sent =
+                    Box::pin(connection.sender.try_send_request(request)).await.map_err(Box::<Failure>::from);
+                // A connection that refuses one stream may still take others, but one that is going away will not.
+                sent.inspect_err(|failure| {
+                    let stream_only = causes(&failure.error)
+                        .filter_map(|cause| cause.downcast_ref())
+                        .any(h2::Error::is_reset);
+                    if !stream_only {
+                        pool.unshare(connection);
+                    }
+                })?
+            }
+        };
+        let until_close = !self.is_http2()
+            && response.body().size_hint().exact().is_none()
+            && !response.headers().contains_key(header::TRANSFER_ENCODING);
+        let flag_in = until_close.then(|| meta.map(Meta::share).unwrap_or_default());
+        let mut response = response.map(|incoming| ResponseBody {
+            incoming,
+            lease: Mutex::new(Some((self, pool.clone()))),
+            flag_in,
+        });
+        if let Some(meta) = response.body().flag_in.as_ref().map(Meta::share) {
+            response.extensions_mut().insert(meta);
+        }
+        if response.body().incoming.is_end_stream() {
+            response.body_mut().release();
+        }
+        Ok(response)
+    }
+}
+
+/// Passes the connection's wake-ups to whichever task is driving it, except those that this task causes
+/// itself through hyper's channels, which would only have it polled again for nothing.
+#[derive(Default)]
+struct Relay {
+    state: AtomicU8,
+    task: AtomicWaker,
+}
+
+impl Relay {
+    const DRIVING: u8 = 1;
+    const WOKEN: u8 = 2;
+
+    /// Holds wake-ups back. The caller must go on to poll the connection.
+    fn hold(&self) {
+        self.state.swap(Self::DRIVING, AcqRel);
+    }
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if self.state.fetch_or(Self::WOKEN, AcqRel) & Self::DRIVING == 0 {
+            self.task.wake();
+        }
+    }
+}
+
+impl Http1 {
+    /// Drives the connection until `wanted`, which only the connection can bring about, is ready.
+    fn drive<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut wanted: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        let quiet = &mut Context::from_waker(Waker::noop());
+        for _ in 0..4 {
+            self.relay.hold();
+            self.poll_driver();
+            if let Poll::Ready(value) = wanted(quiet) {
+                return Poll::Ready(value);
+            }
+            self.relay.task.register(cx.waker());
+            if self.relay.state.swap(0, AcqRel) & Relay::WOKEN == 0 {
+                return Poll::Pending;
+            }
+        }
+        // It keeps waking itself, as it does when the task has used up its budget.
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn poll_driver(&mut self) {
+        // Its error reaches the response or the body.
+        if self
+            .driver
+            .as_mut()
+            .is_some_and(|driver| Pin::new(driver).poll(&mut Context::from_waker(&self.waker)).is_ready())
+        {
+            self.driver = None;
+        }
+    }
+
+    /// Whether it can take another request.
+    fn settle(&mut self) -> bool {
+        if !self.sender.is_ready() {
+            self.poll_driver();
+        }
+        self.sender.is_ready()
+    }
+}
+
+/// The body of a response. Its connection returns to the pool once it has been read to the end.
+pub struct ResponseBody {
+    incoming: Incoming,
+    // The lock is never taken; it makes a response `Sync`.
+    lease: Mutex<Option<(Connection, Pool)>>,
+    /// Set if only the end of the connection ends the body.
+    flag_in: Option<Meta>,
+}
+
+impl ResponseBody {
+    fn release(&mut self) {
+        if let Some((Connection::Http1(mut connection), pool)) = self.lease.get_mut().take()
+            && connection.settle()
+        {
+            pool.put(connection);
+        }
+    }
+}
+
+impl HttpBody for ResponseBody {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let this = self.get_mut();
+        let mut incoming = Pin::new(&mut this.incoming);
+        let frame = match this.lease.get_mut() {
+            None => None,
+            Some((Connection::Http1(connection), _)) => {
+                connection.relay.hold();
+                match incoming.as_mut().poll_frame(&mut Context::from_waker(Waker::noop())) {
+                    Poll::Ready(frame) => frame,
+                    Poll::Pending => ready!(connection.drive(cx, |cx| incoming.as_mut().poll_frame(cx))),
+                }
+            }
+            Some(_) => ready!(incoming.poll_frame(cx)),
+        };
+        match frame.transpose() {
+            Ok(frame) => {
+                if frame.is_none() || this.incoming.is_end_stream() {
+                    this.release();
+                }
+                Poll::Ready(frame.map(Ok))
+            }
+            Err(error) => {
+                *this.lease.get_mut() = None;
+                let no_close_notify = causes(&error)
+                    .filter_map(|cause| cause.downcast_ref::<io::Error>())
+                    .any(|cause| cause.kind() == io::ErrorKind::UnexpectedEof);
+                match this.flag_in.as_ref().filter(|_| no_close_notify) {
+                    Some(meta) => {
+                        meta.append(DownloadFlags, Flag::Partial);
+                        Poll::Ready(None)
+                    }
+                    None => Poll::Ready(Some(Err(Error::in_body(error)))),
+                }
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.incoming.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.size_hint()
+    }
+}
+
+impl fmt::Debug for ResponseBody {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseBody").field("length", &self.size_hint().exact()).finish()
+    }
+}

@@ -1,0 +1,279 @@
+//! Opening a connection: DNS, TCP, the proxy and TLS.
+
+use std::{
+    future::{Ready, ready},
+    io,
+    net::{IpAddr, SocketAddr},
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use http::Uri;
+use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_rustls::HttpsConnector;
+use hyper_util::{
+    client::legacy::connect::{
+        self, Connected, HttpConnector, HttpInfo,
+        proxy::{SocksV5, Tunnel},
+    },
+    rt::TokioIo,
+};
+use parking_lot::Mutex;
+use tokio::{io::BufReader, net::TcpSocket, time::Instant};
+use tower::{Service, ServiceExt, service_fn, util::BoxCloneSyncService};
+use url::{Host, Url};
+
+use super::{
+    Exchange,
+    connection::Connection,
+    pool::Key,
+    tls::{Purpose, Tls},
+};
+use crate::{BoxError, Error, ErrorKind, address, route::Route, urls};
+
+pub(super) type Connector = BoxCloneSyncService<Uri, Io, BoxError>;
+
+pub(super) struct Dialer {
+    tls: Tls,
+    connector: Option<Connector>,
+    connector_does_tls: bool,
+    names: Mutex<HashMap<String, (Vec<IpAddr>, Instant)>>,
+}
+
+impl Dialer {
+    pub(super) fn new(tls: Tls, connector: Option<Connector>, connector_does_tls: bool) -> Self {
+        Self {
+            tls,
+            connector_does_tls: connector_does_tls && connector.is_some(),
+            connector,
+            names: Mutex::default(),
+        }
+    }
+
+    pub(super) async fn connect(&self, exchange: &Exchange, key: &Key<'_>) -> Result<Connection, Error> {
+        let Exchange { url, route, shared, .. } = exchange;
+        address::literal(url).map_or(Ok(()), |address| exchange.check_address(address))?;
+        let ticket = shared.pool.make_room();
+        let purpose = if *route == Route::default() { Purpose::Direct } else { Purpose::Routed };
+        let (io, peer) = match &route.proxy {
+            None => {
+                let io =
+                    self.reach(url, route.bind, purpose, &|address| exchange.check_address(address)).await?;
+                let peer = io.peer;
+                // Another connector dials by itself, so its address can be judged only now.
+                peer.map_or(Ok(()), |address| exchange.check_address(address))?;
+                (io, peer)
+            }
+            Some(proxy) => {
+                let io = self.reach(&proxy.url, route.bind, Purpose::Proxy, &|_| Ok(())).await?;
+                let (via, target) = (endpoint(&proxy.url)?, endpoint(url)?);
+                let refused = |cause: BoxError| {
+                    Error::new(ErrorKind::Proxy, format!("the proxy {via} gave no tunnel")).caused_by(cause)
+                };
+                let io = if !urls::is_http(&proxy.url) {
+                    let mut socks = SocksV5::new(via.clone(), Given(Some(io)));
+                    if let Some((user, password)) = proxy.credentials.clone() {
+                        socks = socks.with_auth(user, password);
+                    }
+                    socks.call(target).await.map_err(|cause| refused(cause.to_string().into()))?
+                } else if url.scheme() == "https" {
+                    let mut tunnel =
+                        Tunnel::new(via.clone(), Given(Some(io))).with_headers(proxy.headers.clone());
+                    tunnel.call(target).await.map_err(|cause| refused(cause.into()))?
+                } else {
+                    io
+                };
+                (self.secure(io, url, purpose).await?, None)
+            }
+        };
+        tracing::debug!(?peer, http2 = io.http2, "connected");
+        Connection::handshake(io, peer, key, ticket, &shared.pool).await
+    }
+
+    /// Connects to the host of `url`, with TLS if its scheme says so.
+    async fn reach(
+        &self,
+        url: &Url,
+        bind: Option<SocketAddr>,
+        purpose: Purpose,
+        check: &Check<'_>,
+    ) -> Result<Io, Error> {
+        let uri = endpoint(url)?;
+        let failed = |cause: BoxError| {
+            Error::new(ErrorKind::Connect, format!("cannot connect to {}", urls::origin(url)))
+                .caused_by(cause)
+        };
+        let io = match (&self.connector, bind) {
+            (Some(_), Some(_)) => {
+                return Err(Error::new(
+                    ErrorKind::InvalidRequest,
+                    "this client's connector cannot take a local address",
+                ));
+            }
+            (Some(connector), None) if self.connector_does_tls => {
+                return connector.clone().oneshot(uri).await.map_err(failed);
+            }
+            (Some(connector), None) => connector.clone().oneshot(uri).await.map_err(failed)?,
+            (None, _) => {
+                let addresses =
+                    allowed(self.resolve(url).await.map_err(|cause| failed(cause.into()))?, check)?;
+                let port = uri.port_u16().unwrap_or_default();
+                let addresses: Vec<_> = addresses.into_iter().map(|ip| SocketAddr::new(ip, port)).collect();
+                match bind {
+                    Some(local) => {
+                        connect_from(local, &addresses).await?.map_err(|cause| failed(cause.into()))?
+                    }
+                    None => {
+                        let mut tcp = HttpConnector::new_with_resolver(service_fn(move |_| {
+                            ready(io::Result::Ok(addresses.clone().into_iter()))
+                        }));
+                        tcp.enforce_http(false);
+                        tcp.set_nodelay(true);
+                        Io::new(tcp.oneshot(uri).await.map_err(|cause| failed(cause.into()))?)
+                    }
+                }
+            }
+        };
+        self.secure(io, url, purpose).await
+    }
+
+    async fn secure(&self, io: Io, url: &Url, purpose: Purpose) -> Result<Io, Error> {
+        if url.scheme() != "https" {
+            return Ok(io);
+        }
+        // rustls asks for 4 KB at a time, which would be a system call for each.
+        let peer = io.peer;
+        let buffered = Io {
+            stream: Box::new(TokioIo::new(BufReader::with_capacity(16 << 10, TokioIo::new(io)))),
+            peer,
+            http2: false,
+        };
+        let mut tls = HttpsConnector::from((Given(Some(buffered)), self.tls.config(purpose)?));
+        let failed = |cause| Error::new(ErrorKind::Tls, "the TLS handshake failed").caused_by(cause);
+        Ok(Io { peer, ..Io::new(tls.call(endpoint(url)?).await.map_err(failed)?) })
+    }
+
+    /// Asks the system's resolver, and remembers the answer for a minute.
+    async fn resolve(&self, url: &Url) -> io::Result<Vec<IpAddr>> {
+        const MOST_NAMES: usize = 10_000;
+        let name = match url.host() {
+            Some(Host::Ipv4(v4)) => return Ok(vec![v4.into()]),
+            Some(Host::Ipv6(v6)) => return Ok(vec![v6.into()]),
+            _ => url.host_str().unwrap_or_default(),
+        };
+        if let Some((addresses, _)) = self.names.lock().get(name).filter(|(_, until)| *until > Instant::now())
+        {
+            return Ok(addresses.clone());
+        }
+        let addresses: Vec<_> =
+            tokio::net::lookup_host((name, 0)).await?.map(|address| address.ip()).collect();
+        let mut names = self.names.lock();
+        if names.len() >= MOST_NAMES {
+            names.clear();
+        }
+        names.insert(name.to_owned(), (addresses.clone(), Instant::now() + Duration::from_secs(60)));
+        Ok(addresses)
+    }
+}
+
+type Check<'a> = dyn Fn(IpAddr) -> Result<(), Error> + Sync + 'a;
+
+/// The addresses that pass `check`, or its error if none does.
+fn allowed(mut addresses: Vec<IpAddr>, check: &Check<'_>) -> Result<Vec<IpAddr>, Error> {
+    let mut refusal = None;
+    addresses.retain(|address| check(*address).map_err(|error| refusal = Some(error)).is_ok());
+    refusal.filter(|_| addresses.is_empty()).map_or(Ok(addresses), Err)
+}
+
+/// hyper-util's connector cannot bind a port, and does not say which step failed. The outer error is the bind's.
+async fn connect_from(local: SocketAddr, addresses: &[SocketAddr]) -> Result<io::Result<Io>, Error> {
+    let unusable =
+        |cause| Error::new(ErrorKind::Bind, format!("cannot connect from {local}")).caused_by(cause);
+    let mut last = None;
+    for address in addresses.iter().filter(|address| address.is_ipv4() == local.is_ipv4()) {
+        let socket =
+            if local.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }.map_err(unusable)?;
+        socket.set_reuseaddr(local.port() != 0).and_then(|()| socket.bind(local)).map_err(unusable)?;
+        match socket.connect(*address).await.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) {
+            Ok(stream) => return Ok(Ok(Io::new(TokioIo::new(stream)))),
+            Err(error) => last = Some(error),
+        }
+    }
+    last.map(Err).ok_or_else(|| unusable(io::Error::other("the host has no address of that family")))
+}
+
+/// The scheme, host and port of a URL, with the port spelled out.
+fn endpoint(url: &Url) -> Result<Uri, Error> {
+    let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(1080));
+    let uri =
+        Uri::builder().scheme(url.scheme()).authority(format!("{host}:{port}")).path_and_query("/").build();
+    uri.map_err(|cause| Error::new(ErrorKind::InvalidRequest, "the host cannot be dialled").caused_by(cause))
+}
+
+/// A connector that hands over one connection that is already open, for the wrappers that expect to dial.
+struct Given(Option<Io>);
+
+impl Service<Uri> for Given {
+    type Response = Io;
+    type Error = io::Error;
+    type Future = Ready<io::Result<Io>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: Uri) -> Self::Future {
+        ready(self.0.take().ok_or_else(|| io::ErrorKind::NotConnected.into()))
+    }
+}
+
+trait Stream: Read + Write + Send + Unpin {}
+impl<T: Read + Write + Send + Unpin> Stream for T {}
+
+/// Any open connection.
+pub(super) struct Io {
+    stream: Box<dyn Stream>,
+    peer: Option<IpAddr>,
+    pub(super) http2: bool,
+}
+
+impl Io {
+    pub(super) fn new<T: Read + Write + connect::Connection + Send + Unpin + 'static>(stream: T) -> Self {
+        let (connected, mut extras) = (stream.connected(), http::Extensions::new());
+        connected.get_extras(&mut extras);
+        let peer = extras.get::<HttpInfo>().map(|info| info.remote_addr().ip());
+        Self { stream: Box::new(stream), peer, http2: connected.is_negotiated_h2() }
+    }
+}
+
+impl connect::Connection for Io {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
+impl Read for Io {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.stream).poll_read(cx, buffer)
+    }
+}
+
+impl Write for Io {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,269 @@
+//! The HTTP/1.1 and HTTP/2 client at the bottom of a stack.
+//!
+//! It verifies certificates, takes each request's [`Route`], and is as lenient with odd servers as a
+//! browser. It refuses a request that has a built-in key which no layer above has read, and one that a
+//! public page led to a private address. It follows no redirect and decodes no body: those are layers.
+
+mod builder;
+mod connection;
+mod dial;
+mod pool;
+mod tls;
+
+use std::{
+    fmt,
+    net::IpAddr,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use http::{HeaderValue, Method, Request, Response, Uri, header};
+use tower::Service;
+use url::{Position, Url};
+
+pub use self::{builder::ClientBuilder, connection::ResponseBody};
+use self::{
+    connection::Failure,
+    dial::Dialer,
+    pool::{Key, Pool},
+};
+use crate::{
+    Body, Error, ErrorKind, Meta, Replay, RequestExt, Source, address,
+    ext::Arrival,
+    future::BoxFuture,
+    route::{Route, RouteAware},
+    trip::{self, Trip},
+    urls,
+};
+
+/// How often a request that the server provably did not process is sent again.
+const MOST_RESENDS: usize = 5;
+
+/// A [`Service`] that sends requests. Clones share one pool of connections.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+type Trust = dyn Fn(&str) -> bool + Send + Sync;
+
+struct Shared {
+    pool: Pool,
+    dialer: Dialer,
+    is_public: fn(IpAddr) -> bool,
+    trusted: Option<Box<Trust>>,
+}
+
+impl Client {
+    /// With the defaults.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// To change them.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}
+
+impl RouteAware for Client {}
+
+impl<B: Into<Body>> Service<Request<B>> for Client {
+    type Response = Response<ResponseBody>;
+    type Error = Error;
+    type Future = BoxFuture<Result<Response<ResponseBody>, Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let mut request = request.map(Into::into);
+        match Exchange::new(&self.0, &mut request) {
+            Ok(exchange) => Box::pin(exchange.run(request)),
+            Err(error) => Box::pin(std::future::ready(Err(trip::refuse(&request, error)))),
+        }
+    }
+}
+
+/// One request on its way.
+struct Exchange {
+    shared: Arc<Shared>,
+    url: Arc<Url>,
+    route: Route,
+    source: Option<Arc<Source>>,
+    meta: Option<Meta>,
+}
+
+impl Exchange {
+    fn new(shared: &Arc<Shared>, request: &mut Request<Body>) -> Result<Self, Error> {
+        let url = request.url()?;
+        if !urls::is_http(&url) {
+            return Err(Error::new(
+                ErrorKind::UnsupportedScheme,
+                format!("nothing in this stack fetches {}: URLs", url.scheme()),
+            ));
+        }
+        trip::check_owners(request)?;
+        let trip = Trip::of(request);
+        let (route, source) = (std::mem::take(&mut trip.route), trip.source.take());
+        let meta = request.extensions_mut().remove();
+        request.extensions_mut().clear();
+        request.headers_mut().remove(header::PROXY_AUTHORIZATION);
+        Ok(Self { shared: Arc::clone(shared), url, route, source, meta })
+    }
+
+    async fn run(self, request: Request<Body>) -> Result<Response<ResponseBody>, Error> {
+        match self.send(request).await {
+            Ok((mut response, peer)) => {
+                tracing::debug!(status = response.status().as_u16(), version = ?response.version(), ?peer, "received");
+                let public = peer.or_else(|| address::literal(&self.url)).is_none_or(self.shared.is_public);
+                response.extensions_mut().insert(Arrival { url: self.url, public });
+                self.meta.map(|meta| response.extensions_mut().insert(meta));
+                Ok(response)
+            }
+            Err(error) => Err(error.at(&self.url).with_meta(self.meta.as_ref())),
+        }
+    }
+
+    async fn send(
+        &self,
+        mut request: Request<Body>,
+    ) -> Result<(Response<ResponseBody>, Option<IpAddr>), Error> {
+        let (pool, uri) = (&self.shared.pool, std::mem::take(request.uri_mut()));
+        let key = Key { origin: urls::origin(&self.url), route: &self.route };
+        let mut resends = 0;
+        loop {
+            let pooled = (resends == 0).then(|| pool.take(&key)).unwrap_or_else(|| pool.take_shared(&key));
+            let reused = pooled.is_some();
+            let connection = match pooled {
+                Some(connection) => connection,
+                None => Box::pin(self.shared.dialer.connect(self, &key)).await?,
+            };
+            let peer = connection.peer();
+            peer.or_else(|| address::literal(&self.url))
+                .map_or(Ok(()), |address| self.check_address(address))?;
+            let spare = (connection.is_http2() || reused && request.method().is_idempotent())
+                .then(|| copy(&request))
+                .flatten();
+            self.address(&mut request, &uri, connection.is_http2())?;
+            tracing::debug!(method = %request.method(), reused, headers = ?Masked(request.headers()), "sending");
+            let Failure { error, unsent, unprocessed } =
+                match connection.send(request, pool, self.meta.as_ref()).await {
+                    Ok(response) => return Ok((response, peer)),
+                    Err(failure) => *failure,
+                };
+            // A server may close an idle connection just as it is reused.
+            let stale = reused && !error.is_parse();
+            let spare = spare.filter(|spare| unprocessed || stale && spare.method().is_idempotent());
+            match spare.or(unsent.filter(|_| reused || unprocessed)) {
+                Some(again) if resends < MOST_RESENDS => request = again,
+                _ if error.is_user() => {
+                    return Err(
+                        Error::new(ErrorKind::InvalidRequest, "the request cannot be sent").caused_by(error)
+                    );
+                }
+                _ if error.is_parse() => {
+                    return Err(Error::new(ErrorKind::ConnectionLost, "the response is not valid HTTP")
+                        .caused_by(error));
+                }
+                _ => {
+                    return Err(Error::new(
+                        ErrorKind::ConnectionLost,
+                        "the connection ended before a response",
+                    )
+                    .caused_by(error));
+                }
+            }
+            tracing::debug!(%error, "sending again on another connection");
+            resends += 1;
+        }
+    }
+
+    /// Gives the request the target and headers that its kind of connection needs.
+    fn address(&self, request: &mut Request<Body>, uri: &Uri, http2: bool) -> Result<(), Error> {
+        let invalid = |cause: http::Error| {
+            Error::new(ErrorKind::InvalidRequest, "the request cannot be sent").caused_by(cause)
+        };
+        let forwarder = self
+            .route
+            .proxy
+            .as_ref()
+            .filter(|proxy| urls::is_http(&proxy.url) && self.url.scheme() == "http");
+        *request.uri_mut() = match uri.path_and_query() {
+            Some(target) if !http2 && forwarder.is_none() => match target.as_str().starts_with('/') {
+                true => target.clone().into(),
+                false => {
+                    Uri::try_from(format!("/{}", target.as_str())).map_err(|cause| invalid(cause.into()))?
+                }
+            },
+            _ if uri.authority().is_some_and(|host| host.as_str().contains('@')) => urls::to_uri(&self.url)?,
+            _ => uri.clone(),
+        };
+        let needs_length = matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH)
+            && request.body().bytes().is_some_and(|it| it.is_empty());
+        let headers = request.headers_mut();
+        if needs_length {
+            headers.insert(header::CONTENT_LENGTH, const { HeaderValue::from_static("0") });
+        }
+        if !http2 && let header::Entry::Vacant(host) = headers.entry(header::HOST) {
+            host.insert(
+                HeaderValue::try_from(&self.url[Position::BeforeHost..Position::AfterPort])
+                    .map_err(|cause| invalid(cause.into()))?,
+            );
+        }
+        if let Some(proxy) = forwarder {
+            headers.extend(proxy.headers.clone());
+        }
+        Ok(())
+    }
+
+    /// Refuses a private address if a public page led here, unless the user named the host.
+    fn check_address(&self, address: IpAddr) -> Result<(), Error> {
+        let Some(source) =
+            self.source.as_ref().filter(|source| source.public && !(self.shared.is_public)(address))
+        else {
+            return Ok(());
+        };
+        let host = self.url.host_str().unwrap_or_default();
+        let seeded = Url::parse(&source.home).is_ok_and(|home| home.host_str() == Some(host));
+        if seeded || self.shared.trusted.as_ref().is_some_and(|trusted| trusted(host)) {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::ForbiddenAddress,
+            format!("a public page led to the private address {address}"),
+        ))
+    }
+}
+
+fn copy(request: &Request<Body>) -> Option<Request<Body>> {
+    let mut copy = Request::new(request.body().replay()?);
+    *copy.method_mut() = request.method().clone();
+    *copy.version_mut() = request.version();
+    *copy.headers_mut() = request.headers().clone();
+    Some(copy)
+}
+
+/// Headers as they may be printed.
+struct Masked<'a>(&'a http::HeaderMap);
+
+impl fmt::Debug for Masked<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mask = HeaderValue::from_static("***");
+        let shown = self.0.iter().map(|(name, value)| {
+            (name, if crate::credentials::is_credential(name, value) { &mask } else { value })
+        });
+        f.debug_map().entries(shown).finish()
+    }
+}

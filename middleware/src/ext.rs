@@ -1,0 +1,162 @@
+//! Methods on `http`'s requests and responses.
+
+use http::{Request, Response};
+#[cfg(feature = "url")]
+use {
+    crate::{Body, Error, Source, Url, urls},
+    std::sync::Arc,
+};
+
+use crate::{Key, Meta, meta::Owners, trip::Trip};
+
+/// A GET request for any URL: one that needs escaping, has a fragment, or is `file:` or `data:`.
+///
+/// # Errors
+/// If it is not an absolute URL, or is too long to send.
+#[cfg(feature = "url")]
+pub fn get(url: impl AsRef<str>) -> Result<Request<Body>, Error> {
+    let mut request = Request::new(Body::empty());
+    request.set_url(urls::parse(url.as_ref())?)?;
+    Ok(request)
+}
+
+/// Keys and URLs on an [`http::Request`].
+pub trait RequestExt: Sized + sealed::Sealed {
+    /// The request's keys, which are made on first use. [`share`](Meta::share) them to read what the
+    /// layers wrote.
+    fn meta(&mut self) -> &Meta;
+
+    /// Sets a key, for chaining.
+    #[must_use]
+    fn with<K: Key>(mut self, key: K, value: impl Into<K::Value>) -> Self {
+        self.meta().set(key, value.into());
+        self
+    }
+
+    /// Counts these layers as present, so that the client accepts their keys although nothing reads
+    /// them. It is for layers that a setting has turned off.
+    fn excuse(&mut self, layers: Owners);
+
+    /// Makes retries and redirects come back as [`ErrorKind::Deferred`](crate::ErrorKind::Deferred)
+    /// instead of looping in place, for a caller with its own queue. That caller needs `SlotLayer` to
+    /// honour `Retry-After`.
+    fn defer(&mut self);
+
+    /// The full URL: the one given to [`set_url`](Self::set_url), or else the `Uri`, parsed once.
+    ///
+    /// # Errors
+    /// If the `Uri` is not absolute.
+    #[cfg(feature = "url")]
+    fn url(&mut self) -> Result<Arc<Url>, Error>;
+
+    /// Sets the full URL and the `Uri`, which gets no user, password or fragment.
+    ///
+    /// # Errors
+    /// If HTTP cannot carry the URL.
+    #[cfg(feature = "url")]
+    fn set_url(&mut self, url: impl Into<Arc<Url>>) -> Result<(), Error>;
+
+    /// Says which response led to this request. That decides the `Referer`, and which schemes,
+    /// addresses and credentials are allowed.
+    #[cfg(feature = "url")]
+    fn set_source(&mut self, source: Arc<Source>);
+}
+
+impl<B> RequestExt for Request<B> {
+    #[inline]
+    fn meta(&mut self) -> &Meta {
+        self.extensions_mut().get_or_insert_default::<Meta>()
+    }
+
+    fn excuse(&mut self, layers: Owners) {
+        Trip::of(self).excused.0 |= layers.0;
+    }
+
+    fn defer(&mut self) {
+        Trip::of(self).deferred = true;
+    }
+
+    #[cfg(feature = "url")]
+    #[inline]
+    fn url(&mut self) -> Result<Arc<Url>, Error> {
+        if let Some(url) = known_url(self) {
+            return Ok(Arc::clone(url));
+        }
+        let url = Arc::new(urls::from_uri(self.uri())?);
+        let known = (Arc::clone(&url), self.uri().clone());
+        Trip::of(self).url = Some(known);
+        Ok(url)
+    }
+
+    #[cfg(feature = "url")]
+    fn set_url(&mut self, url: impl Into<Arc<Url>>) -> Result<(), Error> {
+        let url = url.into();
+        let uri = urls::to_uri(&url)?;
+        *self.uri_mut() = uri.clone();
+        Trip::of(self).url = Some((url, uri));
+        Ok(())
+    }
+
+    #[cfg(feature = "url")]
+    fn set_source(&mut self, source: Arc<Source>) {
+        Trip::of(self).source = Some(source);
+    }
+}
+
+/// The full URL, if it has been parsed and the `Uri` has not changed since.
+#[cfg(feature = "url")]
+#[inline]
+pub(crate) fn known_url<B>(request: &Request<B>) -> Option<&Arc<Url>> {
+    fn parts(uri: &http::Uri) -> [Option<&str>; 3] {
+        [uri.scheme_str(), uri.authority().map(|it| it.as_str()), uri.path_and_query().map(|it| it.as_str())]
+    }
+    let (url, uri) = request.extensions().get::<Trip>()?.url.as_ref()?;
+    // Clones share their bytes, so the pointers nearly always settle it.
+    let same = |(then, now): (Option<&str>, Option<&str>)| {
+        then.map(std::ptr::from_ref) == now.map(std::ptr::from_ref) || then == now
+    };
+    parts(uri).into_iter().zip(parts(request.uri())).all(same).then_some(url)
+}
+
+/// Where a response came from.
+#[cfg(feature = "url")]
+#[derive(Clone)]
+pub(crate) struct Arrival {
+    pub(crate) url: Arc<Url>,
+    /// Whether its address was a public one.
+    pub(crate) public: bool,
+}
+
+/// Keys and URLs on an [`http::Response`].
+pub trait ResponseExt: sealed::Sealed {
+    /// The keys of its request. Absent if the request had none and no layer wrote any.
+    fn meta(&self) -> Option<&Meta>;
+
+    /// The URL of the last hop. With another client, it is absent unless a redirect was followed.
+    #[cfg(feature = "url")]
+    fn url(&self) -> Option<&Url>;
+}
+
+impl<B> ResponseExt for Response<B> {
+    fn meta(&self) -> Option<&Meta> {
+        self.extensions().get()
+    }
+
+    #[cfg(feature = "url")]
+    fn url(&self) -> Option<&Url> {
+        self.extensions().get::<Arrival>().map(|arrival| &*arrival.url)
+    }
+}
+
+/// Puts the request's keys on its response.
+#[inline]
+pub(crate) fn attach<B>(response: &mut Response<B>, meta: &Meta) {
+    response.extensions_mut().get_or_insert_with(|| meta.share());
+}
+
+mod sealed {
+    #[allow(unreachable_pub, reason = "a supertrait that keeps others from implementing the public ones")]
+    pub trait Sealed {}
+    impl<B> Sealed for http::Request<B> {}
+    impl<B> Sealed for http::Response<B> {}
+}

@@ -1,0 +1,165 @@
+//! Reads the response's body, into memory or into a file.
+//!
+//! The layers above it see a cut or stalled body as the request's error, so they can retry it. Leave it
+//! out to stream responses.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    pin::{Pin, pin},
+    task::{Context, Poll, ready},
+};
+
+use bytes::Buf;
+use http::{Request, Response, response::Parts};
+use http_body::Body;
+use http_body_util::BodyExt;
+use pin_project_lite::pin_project;
+use tokio::io::{AsyncWriteExt, BufWriter};
+use tower::{Layer, Service};
+
+use crate::{
+    BoxError, Error, ErrorKind, FullBody,
+    future::{BoxFuture, Refusable},
+    gather::Gather,
+    key,
+    meta::Owner,
+    route::RouteAware,
+    trip::{self, Trip},
+};
+
+key!(
+    /// Streams the body of a 2xx response to this file, in constant memory, and leaves the response's
+    /// own body empty. The file appears only once it is whole. The size limit and timeout still apply.
+    pub BodyFile, "body_file", PathBuf
+);
+
+/// Turns any response body into a [`FullBody`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReadBodyLayer;
+
+impl ReadBodyLayer {
+    /// The layer.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl<S> Layer<S> for ReadBodyLayer {
+    type Service = ReadBody<S>;
+
+    fn layer(&self, inner: S) -> ReadBody<S> {
+        ReadBody { inner }
+    }
+}
+
+/// The service of [`ReadBodyLayer`].
+#[derive(Clone, Debug)]
+pub struct ReadBody<S> {
+    inner: S,
+}
+
+impl<S: RouteAware> RouteAware for ReadBody<S> {}
+
+impl<S, B, R> Service<Request<B>> for ReadBody<S>
+where
+    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError>>,
+    R: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
+    type Error = Error;
+    type Response = Response<FullBody>;
+    type Future = ResponseFuture<S::Future, R>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::wrap)
+    }
+
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        Trip::enter(&mut request, Owner::ReadBody);
+        let mut file = None;
+        let prepared = trip::read(&request, BodyFile).map(|path| file = path);
+        let future = Refusable::call(&mut self.inner, request, prepared);
+        ResponseFuture { state: State::Head { future, file }, head: None }
+    }
+}
+
+pin_project! {
+    /// The future of [`ReadBody`].
+    #[must_use = "futures do nothing unless polled"]
+    pub struct ResponseFuture<F, R> {
+        #[pin]
+        state: State<F, R>,
+        head: Option<Parts>,
+    }
+}
+
+pin_project! {
+    #[project = StateProjection]
+    enum State<F, R> {
+        Head { #[pin] future: Refusable<F>, file: Option<PathBuf> },
+        Reading { #[pin] body: R, gather: Gather },
+        Saving { future: BoxFuture<Result<(), Error>> },
+    }
+}
+
+impl<F, R, E> Future for ResponseFuture<F, R>
+where
+    F: Future<Output = Result<Response<R>, E>>,
+    E: Into<BoxError>,
+    R: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
+    type Output = Result<Response<FullBody>, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let body = loop {
+            match this.state.as_mut().project() {
+                StateProjection::Head { future, file } => {
+                    let (head, body) = ready!(future.poll(cx))?.into_parts();
+                    let next = match file.take().filter(|_| head.status.is_success()) {
+                        Some(path) => {
+                            State::Saving { future: Box::pin(async move { save(body, &path).await }) }
+                        }
+                        None => State::Reading { body, gather: Gather::default() },
+                    };
+                    this.state.set(next);
+                    *this.head = Some(head);
+                }
+                StateProjection::Reading { body, gather } => {
+                    ready!(gather.poll(body, usize::MAX, cx))?;
+                    break FullBody(gather.take());
+                }
+                StateProjection::Saving { future } => {
+                    ready!(future.as_mut().poll(cx))?;
+                    break FullBody::default();
+                }
+            }
+        };
+        tracing::debug!(bytes = body.len(), "read the body");
+        this.head.take().map_or(Poll::Pending, |head| Poll::Ready(Ok(Response::from_parts(head, body))))
+    }
+}
+
+/// Streams `body` to a temporary file beside `path`, and renames it once it is whole.
+pub(crate) async fn save<R: Body<Error: Into<BoxError>>>(body: R, path: &Path) -> Result<(), Error> {
+    let failed = |cause: io::Error| {
+        Error::new(ErrorKind::Io, format!("cannot write {}", path.display())).caused_by(cause)
+    };
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    tokio::fs::create_dir_all(folder).await.map_err(failed)?;
+    let partial =
+        tempfile::Builder::new().suffix(".part").make_in(folder, |path| std::fs::File::create_new(path));
+    let (file, partial) = partial.map_err(failed)?.into_parts();
+    let mut file = BufWriter::with_capacity(256 << 10, tokio::fs::File::from_std(file));
+    let mut body = pin!(body.map_err(Error::in_body));
+    while let Some(frame) = body.frame().await {
+        if let Ok(mut data) = frame?.into_data() {
+            file.write_all_buf(&mut data.copy_to_bytes(data.remaining())).await.map_err(failed)?;
+        }
+    }
+    file.flush().await.map_err(failed)?;
+    file.get_ref().sync_data().await.map_err(failed)?;
+    tracing::debug!(path = %path.display(), "saved the body");
+    partial.persist(path).map_err(|error| failed(error.error))
+}

@@ -1,0 +1,179 @@
+//! Reading and matching robots.txt, to RFC 9309, with `Crawl-delay` and `Sitemap`.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+use url::{Position, Url};
+
+use crate::urls;
+
+/// What lies past this is ignored. The RFC asks for at least 500 KiB.
+pub(super) const MOST_BYTES: usize = 2 << 20;
+
+/// A parsed robots.txt.
+#[derive(Debug, Default)]
+pub struct RobotsTxt {
+    groups: Vec<Group>,
+    /// The groups of each product token, in lower case; `*` is one too.
+    agents: HashMap<String, Vec<usize>>,
+    sitemaps: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+struct Group {
+    /// By the text before the first wildcard, so that thousands of rules cost a few lookups.
+    rules: HashMap<Box<str>, Vec<Rule>>,
+    prefix_lengths: Vec<usize>,
+    crawl_delay: Option<Duration>,
+}
+
+#[derive(Debug)]
+struct Rule {
+    /// The rest of the pattern: nothing, or text that starts with `*` or is `$`.
+    rest: Box<str>,
+    allow: bool,
+}
+
+impl RobotsTxt {
+    /// Reads any bytes; lines that mean nothing are skipped.
+    pub fn parse(bytes: &[u8]) -> Self {
+        let bytes = &bytes[..bytes.len().min(MOST_BYTES)];
+        let text = encoding_rs::Encoding::for_bom(bytes).map(|(encoding, _)| encoding.decode(bytes).0);
+        let bytes = text.as_deref().map_or(bytes, str::as_bytes);
+        let (mut robots, mut in_rules) = (Self::default(), true);
+        for (field, value) in bytes.split(|byte| matches!(byte, b'\n' | b'\r')).filter_map(field) {
+            let text = || String::from_utf8_lossy(value);
+            match (&field[..], robots.groups.last_mut()) {
+                (b"useragent", _) => {
+                    if std::mem::take(&mut in_rules) {
+                        robots.groups.push(Group::default());
+                    }
+                    let (name, group) = (text().to_ascii_lowercase(), robots.groups.len() - 1);
+                    let name = if name.split_whitespace().next() == Some("*") { "*" } else { token(&name) };
+                    let groups = robots.agents.entry(name.to_owned()).or_default();
+                    groups.extend((groups.last() != Some(&group)).then_some(group));
+                }
+                (
+                    b"allow" | b"disallow" | b"dissallow" | b"dissalow" | b"disalow" | b"diasllow"
+                    | b"disallaw",
+                    Some(group),
+                ) => {
+                    in_rules = true;
+                    group.add(value, field == b"allow");
+                }
+                (b"crawldelay", Some(group)) => {
+                    group.crawl_delay =
+                        text().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+                }
+                (b"sitemap", _) if !value.is_empty() => robots.sitemaps.push(text().into_owned()),
+                _ => {}
+            }
+        }
+        for group in &mut robots.groups {
+            group.prefix_lengths = group.rules.keys().map(|prefix| prefix.len()).collect();
+            group.prefix_lengths.sort_unstable();
+            group.prefix_lengths.dedup();
+        }
+        robots
+    }
+
+    /// Whether a crawler with this `User-Agent`, or product token, may fetch `url`.
+    pub fn allows(&self, user_agent: &str, url: &Url) -> bool {
+        if self.groups.is_empty() || url.path() == "/robots.txt" {
+            return true;
+        }
+        let target = normalize(url[Position::BeforePath..Position::AfterQuery].as_bytes())
+            .replace('*', "%2A")
+            .replace('$', "%24");
+        let matches = self.groups_for(user_agent).filter_map(|group| group.longest_match(&target));
+        matches.max().is_none_or(|(_, allow)| allow)
+    }
+
+    /// The `Crawl-delay` for this `User-Agent`.
+    pub fn crawl_delay(&self, user_agent: &str) -> Option<Duration> {
+        self.groups_for(user_agent).filter_map(|group| group.crawl_delay).max()
+    }
+
+    /// The `Sitemap` lines, as written.
+    pub fn sitemaps(&self) -> &[String] {
+        &self.sitemaps
+    }
+
+    /// The groups that name the most specific product of a `User-Agent` such as
+    /// `Mozilla/5.0 (compatible; ShopBot/1.0)`, or else those for `*`.
+    fn groups_for(&self, user_agent: &str) -> impl Iterator<Item = &Group> {
+        let user_agent = user_agent.to_ascii_lowercase();
+        let products = user_agent.split([' ', '(', ';', ',']).map(token).filter(|name| !name.is_empty());
+        let named = products
+            .filter_map(|name| self.agents.get_key_value(name))
+            .max_by_key(|(name, _)| (*name != "mozilla", name.len()));
+        named
+            .map(|(_, groups)| groups)
+            .or_else(|| self.agents.get("*"))
+            .into_iter()
+            .flatten()
+            .map(|at| &self.groups[*at])
+    }
+}
+
+/// The product token at the start of `text`.
+fn token(text: &str) -> &str {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_')).next().unwrap_or_default()
+}
+
+/// A line's field name, reduced to lower-case letters, and its value. The colon may be missing.
+fn field(line: &[u8]) -> Option<(Vec<u8>, &[u8])> {
+    let line = line.split(|byte| *byte == b'#').next()?.trim_ascii();
+    let at = memchr::memchr(b':', line).or_else(|| line.iter().position(u8::is_ascii_whitespace))?;
+    let name = line[..at].iter().filter(|byte| byte.is_ascii_alphabetic()).map(u8::to_ascii_lowercase);
+    Some((name.collect(), line[at + 1..].trim_ascii()))
+}
+
+fn normalize(path: &[u8]) -> String {
+    let mut text = String::with_capacity(path.len());
+    urls::push_normalized(&mut text, path);
+    text
+}
+
+impl Group {
+    fn add(&mut self, pattern: &[u8], allow: bool) {
+        let pattern = normalize(pattern);
+        // Only a final `$` is an anchor.
+        let (pattern, anchor) = pattern.strip_suffix('$').map_or((&*pattern, ""), |pattern| (pattern, "$"));
+        let pattern = pattern.replace('$', "%24");
+        let (prefix, rest) = pattern.split_at(pattern.find('*').unwrap_or(pattern.len()));
+        if !pattern.is_empty() {
+            self.rules
+                .entry(prefix.into())
+                .or_default()
+                .push(Rule { rest: [rest, anchor].concat().into(), allow });
+        }
+    }
+
+    /// The length of the longest pattern that matches, and its verdict. Allow wins a tie.
+    fn longest_match(&self, target: &str) -> Option<(usize, bool)> {
+        let cuts = self.prefix_lengths.iter().map_while(|length| target.split_at_checked(*length));
+        let matches = cuts.flat_map(|(prefix, tail)| {
+            let rules = self.rules.get(prefix).into_iter().flatten();
+            rules
+                .filter(move |rule| rule.matches(tail))
+                .map(move |rule| (prefix.len() + rule.rest.len(), rule.allow))
+        });
+        matches.max()
+    }
+}
+
+impl Rule {
+    /// Takes the earliest place for each piece between wildcards, which never needs to backtrack.
+    fn matches(&self, mut tail: &str) -> bool {
+        let mut pieces = self.rest.split('*');
+        if let Some(anchored) = self.rest.strip_suffix('$') {
+            pieces = anchored.split('*');
+            match pieces.next_back().and_then(|last| tail.strip_suffix(last)) {
+                Some(before) if !anchored.is_empty() || before.is_empty() => tail = before,
+                _ => return false,
+            }
+        }
+        pieces.try_fold(tail, |tail, piece| tail.find(piece).map(|at| &tail[at + piece.len()..])).is_some()
+    }
+}
