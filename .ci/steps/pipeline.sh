@@ -27,14 +27,18 @@ trap stop EXIT
 
 TEST_POSTGRES_PORT=$(free_port)
 as_owner initdb -D "$data" -U postgres -A trust -E UTF8 --no-locale --no-sync >/dev/null
-as_owner pg_ctl -s -w -D "$data" -l "$data/log" -o "-h 127.0.0.1 -p $TEST_POSTGRES_PORT -k $data -c fsync=off" start
+TEST_POSTGRES_CERT=$data/server.crt
+as_owner openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 1 \
+  -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE \
+  -keyout "$data/server.key" -out "$TEST_POSTGRES_CERT" 2>/dev/null
+as_owner pg_ctl -s -w -D "$data" -l "$data/log" -o "-h 127.0.0.1 -p $TEST_POSTGRES_PORT -k $data -c fsync=off -c ssl=on" start
 
 s3_port=$(free_port)
 TEST_S3_ENDPOINT=http://127.0.0.1:$s3_port
 "$venv/bin/moto_server" -H 127.0.0.1 -p "$s3_port" >"$CI_TMP/pipeline-s3.log" 2>&1 &
 s3=$!
-curl -sSf -o /dev/null --noproxy '*' --retry 60 --retry-delay 1 --retry-connrefused -X PUT "$TEST_S3_ENDPOINT/test"
-export TEST_POSTGRES_PORT TEST_S3_ENDPOINT
+curl -sf -o /dev/null --noproxy '*' --retry 60 --retry-delay 1 --retry-connrefused -X PUT "$TEST_S3_ENDPOINT/test"
+export TEST_POSTGRES_PORT TEST_POSTGRES_CERT TEST_S3_ENDPOINT
 
 TOWER_CRAWL_PIPELINE_KILL_ROUNDS=5 cargo test -q -p tower-crawl-pipeline --features full --test it -- --include-ignored
 cargo build -q -p tower-crawl-pipeline --features full --example export

@@ -32,10 +32,10 @@ POSTGRES = f"postgres://postgres@127.0.0.1:{os.environ['TEST_POSTGRES_PORT']}/po
 S3 = {"AWS_ENDPOINT_URL": os.environ["TEST_S3_ENDPOINT"], "AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "x"}
 
 
-def run(target, items, **options):
+def run(target, items, env=S3, **options):
     lines = "".join(json.dumps(item, ensure_ascii=False, separators=(",", ":")) + "\n" for item in items)
     command = [os.environ["EXPORT"], target]
-    return subprocess.run(command, input=lines.encode(), capture_output=True, env=S3, timeout=60, **options)
+    return subprocess.run(command, input=lines.encode(), capture_output=True, env=env, timeout=60, **options)
 
 
 @pytest.fixture(params=["in one run", "appended"])
@@ -118,6 +118,12 @@ def test_postgres(export):
     export(f"{POSTGRES}?table=readers")
     found = json.loads(psql("SELECT json_agg(readers ORDER BY id) FROM readers"))
     assert found == table({"text": TEXT.replace("\0", "\ufffd"), "changes": "7"}, {"nested": NESTED}, {})
+
+
+def test_postgres_certificates_are_verified():
+    target = json.dumps({f"{POSTGRES}?table=over_tls&sslmode=verify-full": {}})
+    assert b"SSL_CERT_FILE" in run(target, ITEMS).stderr
+    assert run(target, ITEMS, env={"SSL_CERT_FILE": os.environ["TEST_POSTGRES_CERT"]}).returncode == 0
 
 
 def test_stdout():

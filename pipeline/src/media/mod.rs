@@ -20,7 +20,10 @@ use crate::BoxError;
 /// unless it was given one.
 pub trait Fetcher: Send + Sync + 'static {
     /// Streams the body of `url` into `file`, which exists and is empty. Any answer but the whole
-    /// body of a successful response is an error.
+    /// body of a successful response is an error. The URL is scraped text, so refuse `file:`.
+    ///
+    /// The future is polled inside [`Running::process`](crate::Running::process), and so sees the
+    /// task-local values of whoever sent the item.
     fn fetch<'a>(&'a self, url: &'a str, file: &'a Path) -> BoxFuture<'a, Result<(), BoxError>>;
 }
 

@@ -102,7 +102,8 @@ impl<In: Send + 'static> BoxPipeline<In> {
     }
 
     /// Sets the dead-letter file. The default is `FEED.dead-letters.jsonl` beside the first feed
-    /// that is one local file, or else `SPIDER.dead-letters.jsonl` in the current folder.
+    /// that is one local file, or else `SPIDER.dead-letters.jsonl` in the current folder. If another
+    /// run is writing it, a number is put in the name.
     pub fn dead_letters(mut self, path: impl Into<PathBuf>) -> Self {
         self.dead_letters = Some(path.into());
         self
@@ -125,8 +126,8 @@ impl<In: Send + 'static> BoxPipeline<In> {
         let durability = mem::take(&mut context.durability);
 
         let (mut writer, seen) = {
-            let (path, context, reporter) = (dead_letters.clone(), context.clone(), reporter.clone());
-            blocking(move || Writer::open(feeds, path, &context, durability, reporter)).await?
+            let (context, reporter) = (context.clone(), reporter.clone());
+            blocking(move || Writer::open(feeds, dead_letters, &context, durability, reporter)).await?
         };
         let hooks = match Hooks::open(hooks, &context).await {
             Ok(hooks) => hooks,
@@ -137,7 +138,7 @@ impl<In: Send + 'static> BoxPipeline<In> {
         };
         let mut linker = Linker { reporter, seen: Arc::new(Mutex::new(seen)), filters: 0 };
         let chain = finish(selections, &mut linker);
-        Ok(Running::start(chain, writer, hooks, context.stats(), limit, context.checkpoints, dead_letters))
+        Ok(Running::start(chain, writer, hooks, context.stats(), limit, context.checkpoints))
     }
 }
 

@@ -5,8 +5,8 @@ use std::{collections::HashSet, fmt, path::PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::ledger::Tally;
-use crate::{error::Fallible, sink::Position};
+use super::{dead_letters::Mark, ledger::Tally};
+use crate::error::Fallible;
 
 const VERSION: u32 = 1;
 
@@ -60,12 +60,12 @@ impl fmt::Debug for Resume {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) struct State {
     pub(super) tally: Tally,
     /// The length of all increments so far.
     pub(super) key_bytes: u64,
-    pub(super) dead_letters: Position,
+    pub(super) dead_letters: Mark,
     pub(super) sinks: Vec<(String, Value)>,
 }
 

@@ -1,5 +1,7 @@
 //! Finished work that waits for the writer.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Stats};
@@ -68,6 +70,7 @@ pub(super) struct Ledger {
     /// Rows and letters since the last write, keys since the last checkpoint, the tally of the job.
     pub(super) output: Output,
     pub(super) tickets: Vec<u64>,
+    pub(super) dead_letters: PathBuf,
     /// The first error that must stop the run.
     pub(super) fatal: Option<Error>,
     pub(super) closed: bool,

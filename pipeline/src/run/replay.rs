@@ -1,7 +1,7 @@
 //! Running dead letters again.
 
 use std::{
-    fs::{self, File},
+    fs,
     io::{BufRead, BufReader},
     mem,
     path::{Path, PathBuf},
@@ -14,7 +14,11 @@ use super::{
     dead_letters::{self, Letter, Origin, VERSION},
     running::blocking,
 };
-use crate::{Context, Error, ErrorKind, Feed, Mode, error::Fallible};
+use crate::{
+    Context, Error, ErrorKind, Feed, Mode,
+    error::Fallible,
+    sink::{Journal, disk},
+};
 
 const AT_A_TIME: usize = 1024;
 
@@ -32,12 +36,12 @@ impl<In: DeserializeOwned + Send + 'static> BoxPipeline<In> {
             return Err(about("a replay needs a sink or a stage to take the items".into()));
         }
         let checked = (path.clone(), again.clone());
-        blocking(move || Ok(check(&checked.0, &checked.1))).await?.map_err(about)?;
+        let file = blocking(move || Ok(check(&checked.0, &checked.1))).await?.map_err(about)?;
 
         self.feeds = mem::take(&mut self.feeds).into_iter().map(|feed| feed.mode(Mode::Append)).collect();
         let sinks: Vec<_> = self.feeds.iter().map(Feed::name).collect();
         let running = self.dead_letters(&again).open(context.with_durability(Durability::AtClose)).await?;
-        let sent = send(&running, &sinks, &path).await;
+        let sent = send(&running, &sinks, &file).await;
         let closed = running.close(if sent.is_ok() { Outcome::Succeeded } else { Outcome::Failed }).await;
         let mut report = sent.map_err(about).and(closed)?;
         let settled = if report.failed > 0 { fs::rename(&again, &path) } else { fs::remove_file(&path) };
@@ -47,7 +51,7 @@ impl<In: DeserializeOwned + Send + 'static> BoxPipeline<In> {
     }
 }
 
-fn letters(path: &Path) -> Fallible<impl Iterator<Item = Fallible<Letter>> + use<>> {
+fn letters(file: &Journal) -> Fallible<impl Iterator<Item = Fallible<Letter>>> {
     let parse = |line: std::io::Result<String>| -> Fallible<Option<Letter>> {
         let line = line?;
         let line = line.trim_start_matches('\u{feff}').trim();
@@ -58,23 +62,27 @@ fn letters(path: &Path) -> Fallible<impl Iterator<Item = Fallible<Letter>> + use
             letter => Ok(letter),
         }
     };
-    Ok(BufReader::new(File::open(path)?).lines().zip(1_u64..).filter_map(move |(line, number)| {
+    Ok(BufReader::new(file.read(0..u64::MAX)?).lines().zip(1_u64..).filter_map(move |(line, number)| {
         parse(line).map_err(|cause| format!("line {number} is no dead letter: {cause}").into()).transpose()
     }))
 }
 
 /// Reads the whole file first, so that a bad line does not leave it half replayed.
-fn check(path: &Path, again: &Path) -> Fallible {
-    letters(path)?.try_for_each(|letter| letter.map(drop))?;
-    crate::sink::disk::remove(again)
+/// While the result is held, no run adds letters that the replay would remove unread.
+fn check(path: &Path, again: &Path) -> Fallible<Journal> {
+    fs::metadata(path)?;
+    let journal = Journal::open(path, None)?;
+    letters(&journal)?.try_for_each(|letter| letter.map(drop))?;
+    disk::remove(again)?;
+    Ok(journal)
 }
 
 async fn send<In: DeserializeOwned + Send + 'static>(
     running: &Running<In>,
     sinks: &[String],
-    path: &Path,
+    file: &Journal,
 ) -> Fallible {
-    let mut letters = letters(path)?.peekable();
+    let mut letters = letters(file)?.peekable();
     while letters.peek().is_some() {
         let (mut items, mut output) = (Vec::new(), Output::for_sinks(sinks.len()));
         for letter in letters.by_ref().take(AT_A_TIME) {

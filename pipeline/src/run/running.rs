@@ -73,7 +73,6 @@ struct Shared<In> {
     sinks: usize,
     limit: usize,
     checkpoints: bool,
-    dead_letters: PathBuf,
 }
 
 pub(super) async fn blocking<T: Send + 'static>(
@@ -96,14 +95,12 @@ impl<In: Send + 'static> Running<In> {
         stats: &Stats,
         limit: usize,
         checkpoints: bool,
-        dead_letters: PathBuf,
     ) -> Self {
         let ledger = writer.ledger.clone();
         let sinks = lock(&ledger).output.rows.len();
         let (writer, hooks) = (Arc::new(AsyncMutex::new(writer)), Mutex::new(Some(hooks)));
         let counters = Tally::STATS.map(|name| stats.counter(name));
-        let shared =
-            Shared { chain, ledger, writer, hooks, counters, sinks, limit, checkpoints, dead_letters };
+        let shared = Shared { chain, ledger, writer, hooks, counters, sinks, limit, checkpoints };
         let shared = Arc::new(shared);
         if !checkpoints {
             tokio::spawn(Self::write_now_and_then(Arc::downgrade(&shared)));
@@ -188,8 +185,9 @@ impl<In: Send + 'static> Running<In> {
 
     /// The counts so far. Unlike `close`, it answers after a failure too.
     pub fn report(&self) -> Report {
-        let Tally { scraped, dropped, failed } = lock(&self.0.ledger).output.tally;
-        Report { scraped, dropped, failed, dead_letters: (failed > 0).then(|| self.0.dead_letters.clone()) }
+        let ledger = lock(&self.0.ledger);
+        let Tally { scraped, dropped, failed } = ledger.output.tally;
+        Report { scraped, dropped, failed, dead_letters: (failed > 0).then(|| ledger.dead_letters.clone()) }
     }
 
     #[inline]

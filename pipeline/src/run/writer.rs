@@ -72,8 +72,7 @@ impl Writer {
 
         let intent = dir.as_ref().map(|dir| dir.join("dead-letters.intent"));
         let dead_letters =
-            DeadLetters::open(dead_letters.clone(), intent, state.as_ref().map(|s| s.dead_letters))
-                .map_err(|cause| Error::about(ErrorKind::Sink, dead_letters.display(), cause))?;
+            DeadLetters::open(dead_letters, intent, state.as_ref().map(|state| state.dead_letters.clone()));
         let mut output = Output::for_sinks(feeds.len());
         if let Some(state) = &state {
             output.tally = state.tally;
@@ -81,11 +80,15 @@ impl Writer {
         }
         let mut writer = Self {
             slots: Vec::new(),
-            dead_letters,
             taken: Output::for_sinks(feeds.len()),
             key_bytes: state.as_ref().map_or(0, |state| state.key_bytes),
             redone: context.checkpoints,
-            ledger: Arc::new(Mutex::new(Ledger { output, ..Ledger::default() })),
+            ledger: Arc::new(Mutex::new(Ledger {
+                output,
+                dead_letters: dead_letters.path.clone(),
+                ..Ledger::default()
+            })),
+            dead_letters,
             reporter,
         };
         let open_all = || {
@@ -223,6 +226,7 @@ impl Writer {
         if let Err(cause) = self.dead_letters.write(&mem::take(&mut self.taken.dead_letters)) {
             tracing::error!("{}", self.dead_letters_failed(cause));
         }
+        lock(&self.ledger).dead_letters.clone_from(&self.dead_letters.path);
         refused
     }
 

@@ -2,6 +2,7 @@
 //! the dead-letter file are all this.
 
 use std::{
+    fmt,
     fs::{self, File, TryLockError},
     io::{Read, Seek, SeekFrom, Write},
     ops::Range,
@@ -28,6 +29,17 @@ pub(crate) enum Tail {
     Refuse,
 }
 
+#[derive(Debug)]
+pub(crate) struct InUse(PathBuf);
+
+impl fmt::Display for InUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "another run is writing {}", self.0.display())
+    }
+}
+
+impl std::error::Error for InUse {}
+
 pub(crate) struct Journal {
     path: PathBuf,
     file: File,
@@ -51,7 +63,7 @@ impl Journal {
         let file = open(path)?;
         // Some network file systems have no locks, which is no reason to refuse them.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            return Err(format!("another run is writing {}", path.display()).into());
+            return Err(InUse(path.to_owned()).into());
         }
         let intent_file = intent.map(open).transpose()?;
         intent.map(disk::sync_folder_of).transpose()?;

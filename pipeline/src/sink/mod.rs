@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 pub(crate) use compression::{Buffered, Compression};
 pub(crate) use destination::Destination;
-pub(crate) use journal::{Journal, Position, Tail};
+pub(crate) use journal::{InUse, Journal, Position, Tail};
 pub(crate) use lines::{Lines, Streamed};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;

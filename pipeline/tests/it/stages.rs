@@ -8,7 +8,7 @@ use tower_crawl_pipeline::{
     BoxError, BoxPipeline, Context, ErrorKind, Event, Feed, Flow, Outcome, Pipeline, Stage, Stats,
 };
 
-use crate::common::{Log, lines, names, run, text};
+use crate::common::{Job, Log, lines, names, run, text};
 
 fn capture_logs() -> (Log<u8>, tracing::subscriber::DefaultGuard) {
     let log = Log::default();
@@ -276,6 +276,58 @@ async fn a_replay_appends_what_now_works_and_keeps_what_does_not() {
     assert_eq!((text(&out).as_str(), lines(&letters).len()), ("10\n20\n", 1));
     assert_eq!(up_to(3).replay(Context::new("shop"), &letters).await.unwrap().failed, 0);
     assert_eq!((text(&out).as_str(), names(dir.path())), ("10\n20\n30\n", vec!["out.jsonl".to_owned()]));
+}
+
+#[tokio::test]
+async fn runs_that_share_a_dead_letter_path_keep_their_letters_apart() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("dead.jsonl");
+    let failing = || Pipeline::<u32>::new().stage(|_| Err::<Flow<u32>, _>("no")).boxed().dead_letters(&path);
+    let first = failing().open(Job::default().context(dir.path())).await.unwrap();
+    first.process([1], None).await.unwrap();
+    let second = run(failing(), [2]).await.unwrap().dead_letters.unwrap();
+    assert!(
+        failing().replay(Context::new("shop"), &path).await.unwrap_err().to_string().contains("another run")
+    );
+    first.close(Outcome::Succeeded).await.unwrap();
+    assert_eq!(second, dir.path().join("dead.2.jsonl"));
+    assert_eq!([&lines(path)[0]["item"], &lines(second)[0]["item"]], [1, 2]);
+}
+
+/// Everything that an engine awaits can be spawned, and calls from many threads lose nothing.
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn many_tasks_share_a_pipeline_while_checkpoints_cut_between_tickets() {
+    let (dir, mut job) = (tempfile::tempdir().unwrap(), Job::default());
+    let path = dir.path().join("out.jsonl");
+    let pipeline = || {
+        let pause = async |item: u64| {
+            tokio::task::yield_now().await;
+            Flow::Keep(item)
+        };
+        Pipeline::new().stage_async(pause).sink(Feed::create(&path).unwrap())
+    };
+    let running = tokio::spawn(pipeline().open(job.context(dir.path()))).await.unwrap().unwrap();
+    let tasks = Vec::from_iter((0..8).map(|task| {
+        let running = running.clone();
+        tokio::spawn(async move {
+            for ticket in task * 500..(task + 1) * 500 {
+                running.process([ticket; 3], Some(ticket)).await.unwrap();
+            }
+        })
+    }));
+    while job.done.len() < 4000 {
+        job.checkpoint(&running).await;
+        // With checkpoints this close together, nothing is written between them.
+        assert_eq!(text(&path).lines().count(), job.done.len() * 3);
+    }
+    futures_util::future::try_join_all(tasks).await.unwrap();
+    tokio::spawn(async move { running.close(Outcome::Succeeded).await }).await.unwrap().unwrap();
+    assert!(
+        tokio::spawn(pipeline().replay(Context::new("shop"), dir.path().join("none")))
+            .await
+            .unwrap()
+            .is_err()
+    );
 }
 
 #[test]

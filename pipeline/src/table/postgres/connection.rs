@@ -1,9 +1,12 @@
 //! A connection that comes back after an outage.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout};
-use tokio_postgres::{Client, Config, Transaction, config::SslMode};
+use tokio_postgres::{
+    Client, Config, Transaction,
+    config::{Host, SslMode},
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::{
@@ -37,6 +40,16 @@ fn passes(error: &BoxError) -> bool {
     }
 }
 
+fn is_local(host: &Host) -> bool {
+    match host {
+        Host::Tcp(name) => {
+            name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        }
+        #[cfg(unix)]
+        Host::Unix(_) => true,
+    }
+}
+
 impl Connection {
     /// Connects once, so that a wrong address or password is reported at once.
     pub(super) async fn open(url: &str, retry_for: Duration) -> Fallible<Self> {
@@ -53,6 +66,13 @@ impl Connection {
         }
         if config.get_tcp_user_timeout().is_none() {
             config.tcp_user_timeout(Duration::from_secs(30)).keepalives_idle(Duration::from_secs(15));
+        }
+        // Local servers often have a certificate that nobody can verify, and need none.
+        if !url.contains("sslmode=")
+            && config.get_hostaddrs().is_empty()
+            && config.get_hosts().iter().all(is_local)
+        {
+            config.ssl_mode(SslMode::Disable);
         }
         let mut roots = rustls::RootCertStore::empty();
         if config.get_ssl_mode() != SslMode::Disable {
