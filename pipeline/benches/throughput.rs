@@ -51,9 +51,10 @@ async fn time(pipeline: BoxPipeline<Product>, context: Context, count: u64) -> R
 async fn stages() -> Result<(), BoxError> {
     const COUNT: u64 = 500_000;
     let plain = || Context::new("bench");
-    let sync = |n| (0..n).fold(Pipeline::new(), |chain, _| chain.stage(|item| Flow::Keep(black_box(item))));
+    let sync =
+        |n: u32| (0..n).fold(Pipeline::new(), |chain, _| chain.stage(|item| Flow::Keep(black_box(item))));
     let deferred =
-        |n| (0..n).fold(Pipeline::new(), |chain, _| chain.stage_async(async |item| Flow::Keep(item)));
+        |n: u32| (0..n).fold(Pipeline::new(), |chain, _| chain.stage_async(async |item| Flow::Keep(item)));
     for (name, chain) in [("sync", &sync as &dyn Fn(u32) -> Pipeline<Product>), ("async", &deferred)] {
         let (one, many) =
             (time(chain(1).boxed(), plain(), COUNT).await?, time(chain(21).boxed(), plain(), COUNT).await?);

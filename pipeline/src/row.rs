@@ -27,6 +27,14 @@ pub(crate) fn encode<T: Serialize + ?Sized>(item: &T, line: &mut Vec<u8>) -> Fal
     Ok(())
 }
 
+/// The rows of a text whose every line ends with `\n`.
+#[inline]
+pub(crate) fn lines(rows: &str) -> impl Iterator<Item = &str> {
+    let mut start = 0;
+    memchr::memchr_iter(b'\n', rows.as_bytes())
+        .map(move |end| &rows[std::mem::replace(&mut start, end + 1)..end])
+}
+
 /// Replaces `fields` with those of `row`. A row that is no object has the one field `value`.
 pub(crate) fn split<'a>(row: &'a str, fields: &mut Vec<Field<'a>>) -> Fallible {
     fields.clear();

@@ -12,10 +12,12 @@ use crate::{
     row,
 };
 
+type Test = dyn Fn(&dyn Any) -> bool + Send + Sync;
+
 #[derive(Clone)]
 pub(super) struct Filter {
     pub(super) item: (TypeId, &'static str),
-    pub(super) test: Arc<dyn Fn(&dyn Any) -> bool + Send + Sync>,
+    pub(super) test: Arc<Test>,
 }
 
 #[derive(Clone, Default)]

@@ -1,6 +1,6 @@
 //! CSV, with a column for every field that any row has.
 
-use std::{borrow::Cow, io::Write};
+use std::{borrow::Cow, collections::HashMap, io::Write};
 
 use super::{BOM, Columns, Earlier, Rows, Style};
 use crate::{error::Fallible, row::Cell, sink::Buffered};
@@ -19,30 +19,31 @@ pub(super) fn render(
     let mut earlier = earlier.map(|text| {
         csv::ReaderBuilder::new().delimiter(style.delimiter).has_headers(style.header).from_reader(text)
     });
-    let mut columns = Columns::default();
-    if let Some(earlier) = earlier.as_mut().filter(|_| style.header) {
-        let header = earlier.headers()?;
-        check_delimiter(header, style.delimiter)?;
-        header.iter().try_for_each(|name| columns.push(name).map(drop))?;
-    }
-    let mut place = |name: &str, guess: usize| columns.place(&defuse(name, style), guess);
-    listed.iter().try_for_each(|name| place(name, 0).map(drop))?;
+    let header = match earlier.as_mut().filter(|_| style.header) {
+        Some(earlier) => earlier.headers()?.clone(),
+        None => csv::StringRecord::new(),
+    };
+    check_header(&header, style.delimiter)?;
+    let mut names = Columns::default();
+    listed.iter().try_for_each(|name| names.place(name, 0).map(drop))?;
     if listed.is_empty() {
         rows.each_split(|fields| {
-            fields.iter().enumerate().try_for_each(|(at, field)| place(&field.0, at).map(drop))
+            fields.iter().enumerate().try_for_each(|(at, field)| names.place(&field.0, at).map(drop))
         })?;
     }
+    let (header, columns) = lay_out(&header, &names.names, style);
 
     if style.bom || had_bom == Some(true) {
         out.write_all(BOM)?;
     }
     let mut writer = csv::WriterBuilder::new()
+        .buffer_capacity(128 << 10)
         .delimiter(style.delimiter)
         .terminator(csv::Terminator::CRLF)
         .from_writer(out);
-    let width = columns.names.len();
+    let width = header.len();
     if style.header && width > 0 {
-        writer.write_record(&columns.names)?;
+        writer.write_record(&header)?;
     }
     for record in earlier.iter_mut().flat_map(csv::Reader::records) {
         let record = record?;
@@ -53,8 +54,9 @@ pub(super) fn render(
     rows.each_split(|fields| {
         order.fill(None);
         for (at, (name, _)) in fields.iter().enumerate() {
-            let slot = order.get_mut(columns.place(&defuse(name, style), at)?);
-            *slot.ok_or_else(|| format!("the field `{name}` is not among the feed's fields"))? = Some(at);
+            let column = columns.get(names.place(name, at)?);
+            order[*column.ok_or_else(|| format!("the field `{name}` is not among the feed's fields"))?] =
+                Some(at);
         }
         record.clear();
         for at in &order {
@@ -68,8 +70,35 @@ pub(super) fn render(
     Ok(writer.flush()?)
 }
 
-/// A file with another delimiter reads as one column, and would be appended to without an error.
-fn check_delimiter(header: &csv::StringRecord, ours: u8) -> Fallible {
+/// The header to write, and the column of each field. A field takes the earlier column of its
+/// name, or else one that differs only in case and spaces, or else a new one.
+fn lay_out(earlier: &csv::StringRecord, fields: &[String], style: &Style) -> (Vec<String>, Vec<usize>) {
+    let mut header: Vec<_> = earlier.iter().map(str::to_owned).collect();
+    let fields: Vec<_> = fields.iter().map(|name| defuse(name, style)).collect();
+    let mut columns = vec![None; fields.len()];
+    let mut taken = vec![false; header.len()];
+    for spell in [str::to_owned, |name: &str| name.trim().to_lowercase()] {
+        let free = earlier.iter().enumerate().filter(|(at, _)| !taken[*at]);
+        let mut free: HashMap<_, _> = free.map(|(at, name)| (spell(name), at)).collect();
+        for (name, column) in fields.iter().zip(&mut columns).filter(|(_, column)| column.is_none()) {
+            *column = free.remove(&spell(name)).inspect(|&at| taken[at] = true);
+        }
+    }
+    let place = |(name, column): (Cow<'_, str>, Option<usize>)| {
+        column.unwrap_or_else(|| {
+            header.push(name.into_owned());
+            header.len() - 1
+        })
+    };
+    let columns = fields.into_iter().zip(columns).map(place).collect();
+    (header, columns)
+}
+
+/// Refuses files that would read without an error, but wrongly.
+fn check_header(header: &csv::StringRecord, ours: u8) -> Fallible {
+    if header.len() > 1 && header.iter().filter(|name| name.is_empty()).count() * 2 > header.len() {
+        return Err("its first line is mostly empty, like a title; it must name the columns".into());
+    }
     let only = header.get(0).filter(|_| header.len() == 1).unwrap_or_default();
     match only.chars().find(|&c| ",;\t|".contains(c) && c != char::from(ours)) {
         Some(other) => Err(format!("its cells are separated by {other:?}; set `delimiter` to that").into()),

@@ -166,13 +166,13 @@ impl<'a> Rows<'a> {
     }
 
     fn each(&self, mut each: impl FnMut(&str) -> Fallible) -> Fallible {
-        self.chunks(|chunk| chunk.lines().try_for_each(&mut each))
+        self.chunks(|chunk| row::lines(chunk).try_for_each(&mut each))
     }
 
     fn each_split(&self, mut each: impl FnMut(&[Field<'_>]) -> Fallible) -> Fallible {
         self.chunks(|chunk| {
             let mut fields = Vec::new();
-            chunk.lines().try_for_each(|row| row::split(row, &mut fields).and_then(|()| each(&fields)))
+            row::lines(chunk).try_for_each(|row| row::split(row, &mut fields).and_then(|()| each(&fields)))
         })
     }
 }
@@ -202,7 +202,7 @@ impl Columns {
         if place == Self::MOST {
             return Err(format!("the items have more than {place} different fields").into());
         }
-        self.places.entry(name.to_owned()).or_insert(place);
+        self.places.insert(name.to_owned(), place);
         self.names.push(name.to_owned());
         Ok(place)
     }

@@ -48,11 +48,13 @@ fn end_of_items(earlier: Earlier<'_>, root: &str) -> Fallible<Option<u64>> {
         buffer.clear();
         let at = reader.buffer_position();
         match reader.read_event_into(&mut buffer)? {
-            Event::Decl(declaration) => {
-                if declaration.encoding().transpose()?.is_some_and(|name| !name.eq_ignore_ascii_case("utf-8"))
-                {
-                    return Err("its encoding is not UTF-8".into());
-                }
+            Event::Decl(declared)
+                if declared
+                    .encoding()
+                    .transpose()?
+                    .is_some_and(|name| !name.eq_ignore_ascii_case("utf-8")) =>
+            {
+                return Err("its encoding is not UTF-8".into());
             }
             Event::Start(tag) | Event::Empty(tag)
                 if depth == 0 && (end.is_some() || tag.name().as_ref() != root) =>
@@ -78,7 +80,8 @@ fn is_name(name: &str) -> bool {
             || matches!(c, '_' | 'À'..='Ö' | 'Ø'..='ö' | 'ø'..='ı' | 'Α'..='Ρ' | 'Σ'..='ώ' | 'А'..='я')
             || matches!(c, 'ぁ'..='ゔ' | 'ァ'..='ヺ' | '一'..='龥' | '가'..='힣')
     };
-    name.starts_with(letter) && name.chars().all(|c| letter(c) || c.is_ascii_digit() || c == '-' || c == '.')
+    name.starts_with(letter)
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || letter(c) || c == '-' || c == '.')
 }
 
 struct Writer {

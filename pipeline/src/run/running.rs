@@ -2,7 +2,9 @@
 
 use std::{
     cell::Cell,
-    fmt, mem,
+    fmt,
+    future::poll_fn,
+    mem,
     path::PathBuf,
     pin::pin,
     sync::{Arc, Mutex, Weak},
@@ -126,8 +128,11 @@ impl<In: Send + 'static> Running<In> {
         let mut started: Option<FuturesUnordered<_>> = None;
         loop {
             if started.as_ref().map_or(0, FuturesUnordered::len) < shared.limit {
-                if let Some(stage) = work.waiting.pop_front() {
-                    started.get_or_insert_default().push(stage);
+                if let Some(mut stage) = work.waiting.pop_front() {
+                    match poll_fn(|cx| Poll::Ready(stage.as_mut().poll(cx))).await {
+                        Poll::Ready(rest) => rest(&mut work),
+                        Poll::Pending => started.get_or_insert_default().push(stage),
+                    }
                     continue;
                 }
                 if let Some(item) = items.next() {

@@ -4,7 +4,7 @@
 use std::{
     fmt,
     fs::{self, File, TryLockError},
-    io::{Read, Seek, SeekFrom, Write},
+    io::{BufRead, BufReader, Read, Seek, SeekFrom, Write},
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -87,12 +87,16 @@ impl Journal {
         self.position.end
     }
 
-    /// Keeps the file's content, after checking that it ends with a line of JSON.
+    /// Keeps the file's content, after checking that it starts and ends with a line of JSON.
     pub(crate) fn append_after(&mut self, tail: Tail) -> Fallible {
         let mut end = self.file.metadata()?.len();
         let (start, line) = self.last_line(end)?;
-        let json = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-        if !json.is_empty() && serde_json::from_slice::<IgnoredAny>(json).is_err() {
+        let mut first = Vec::new();
+        BufReader::new(self.read(0..start)?).read_until(b'\n', &mut first)?;
+        if !is_json(&first) {
+            return Err("cannot append to it: its first line is not JSON in UTF-8".into());
+        }
+        if !is_json(&line) {
             if tail == Tail::Refuse || line.ends_with(b"\n") {
                 return Err("cannot append to it: its last line is not whole JSON in UTF-8".into());
             }
@@ -218,6 +222,12 @@ impl Journal {
             }
         }
     }
+}
+
+/// Whether the line is one JSON value, or blank.
+fn is_json(line: &[u8]) -> bool {
+    let json = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
+    json.is_empty() || serde_json::from_slice::<IgnoredAny>(json).is_ok()
 }
 
 impl Drop for Journal {

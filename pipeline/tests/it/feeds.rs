@@ -41,6 +41,8 @@ async fn files_as_people_save_them_are_appended_to() {
         ("a.jsonl", "\u{feff}{\"a\":0}", "\u{feff}{\"a\":0}\n{\"a\":1}\n"),
         ("a.json", "\u{feff}[\r\n 0\r\n]\r\n", "[\n0,\n{\"a\":1}\n]\n"),
         ("a.csv", "\u{feff}b,a\n\nx,0", "\u{feff}b,a\r\nx,0\r\n,1\r\n"),
+        ("typed.csv", "b, A\nx,0\n", "b, A\r\nx,0\r\n,1\r\n"),
+        ("both.csv", "A,a\nx,0\n", "A,a\r\nx,0\r\n,1\r\n"),
         ("empty.csv", "", "a\r\n1\r\n"),
         ("a.xml", "\u{feff}<items>\r\n</items>\r\n", "<items>\r\n<item><a>1</a></item>\n</items>\n"),
         ("empty.xml", "<items/>", &format!("{XML}<items>\n<item><a>1</a></item>\n</items>\n")),
@@ -56,7 +58,8 @@ async fn files_as_people_save_them_are_appended_to() {
 async fn an_append_that_would_spoil_the_file_is_refused_at_the_open() {
     for (name, before, cause) in [
         ("a.jsonl", &b"{\"a\":1}\n{\"a\":"[..], "last line"),
-        ("a.jsonl", b"[\n{\"a\":1}\n]\n", "last line"),
+        ("a.jsonl", b"[\n{\"a\":1}\n]\n", "first line"),
+        ("a.csv", b"Title,,\na,b,c\n", "like a title"),
         ("a.json", b"{\"a\":1}", "expected an array"),
         ("a.json", b"[1,", "EOF"),
         ("a.csv", b"a;b\n1;2\n", "separated by ';'"),

@@ -58,7 +58,7 @@ pub(super) async fn insert(table: &mut Table<'_>, spec: &Spec, rows: &str) -> Fa
 fn groups<'a>(spec: &Spec, rows: &'a str, rejects: &mut Rejects) -> Fallible<Vec<Vec<Row<'a>>>> {
     let mut groups: Vec<Vec<Row<'a>>> = Vec::new();
     let (mut shapes, mut keys) = (HashMap::new(), HashSet::new());
-    for text in rows.lines() {
+    for text in row::lines(rows) {
         let fields = row::fields(text)?;
         if let Some(cause) = spec.missing_key(&fields).or_else(|| too_wide(&fields)) {
             rejects.push(text, cause);

@@ -63,7 +63,7 @@ impl<'a> Table<'a> {
         let mut fields = Vec::new();
         // The statement for the fields of the last row, which the next one nearly always has too.
         let mut last = None;
-        for row in rows.lines() {
+        for row in row::lines(rows) {
             row::split(row, &mut fields)?;
             if let Some(cause) = self.spec.missing_key(&fields).or_else(|| too_wide(&fields)) {
                 rejects.push(row, cause);
