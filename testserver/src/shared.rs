@@ -69,7 +69,7 @@ impl Shared {
 
     /// Records a request that is not to be routed.
     pub(crate) fn record_only(&self, request: &Request) {
-        lock(&self.record).push(request.clone(), false);
+        lock(&self.record).push(request, false);
     }
 
     /// Records a request and chooses its reply.
@@ -82,7 +82,7 @@ impl Shared {
         }
         let routes = lock(&self.routes).clone();
         let routed = catch_unwind(AssertUnwindSafe(|| Some(routes.find(request)?.respond(request))));
-        let unmatched = matches!(routed, Ok(None)) && !request.is_to_proxy();
+        let unmatched = matches!(routed, Ok(None));
         let reply = match routed {
             Ok(Some(reply)) => reply,
             Ok(None) if request.is_to_proxy() => Reply::forward(),
@@ -95,9 +95,11 @@ impl Shared {
                 Reply::text(text).with_status(500)
             }
         };
-        let flight = (!request.is_to_proxy()).then(|| Flight::begin(&self.record, request.host()));
-        lock(&self.record).push(request.clone(), unmatched);
-        (reply, flight)
+        if request.is_to_proxy() {
+            self.record_only(request);
+            return (reply, None);
+        }
+        (reply, Some(Flight::begin(&self.record, request, unmatched)))
     }
 
     /// What a reply must wait for before its head, if anything.

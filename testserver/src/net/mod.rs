@@ -3,7 +3,7 @@
 mod http1;
 #[cfg(feature = "http2")]
 mod http2;
-mod parse;
+pub(crate) mod parse;
 pub(crate) mod pipe;
 #[cfg(feature = "proxy")]
 mod proxy;

@@ -70,6 +70,13 @@ pub(super) async fn read(wire: &mut Wire) -> Option<(Message, Option<u16>)> {
     Some((message, refusal))
 }
 
+/// Parses the bytes of a request that has been read once already, and was sound and not chunked.
+pub(crate) fn again(raw: Vec<u8>) -> Message {
+    let mut message = Message::default();
+    let _ = parse_head(&raw, &mut message);
+    Message { raw, ..message }
+}
+
 /// Leaves the request in the wire's buffer and only its head in `message.raw`. Returns its length.
 async fn read_into(wire: &mut Wire, message: &mut Message) -> Result<usize, Refusal> {
     let mut seen = 0usize;

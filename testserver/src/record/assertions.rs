@@ -12,7 +12,7 @@ const SHOWN: usize = 40;
 impl Server {
     /// The recorded requests, oldest first. A request is recorded before it is answered.
     pub fn requests(&self) -> Vec<Request> {
-        self.record().entries.iter().map(|entry| entry.request.clone()).collect()
+        self.record().log.entries().map(|entry| entry.request).collect()
     }
 
     /// The recorded requests that match.
@@ -25,7 +25,7 @@ impl Server {
     /// The recorded requests that no route took.
     pub fn unmatched(&self) -> Vec<Request> {
         let record = self.record();
-        record.entries.iter().filter(|entry| entry.unmatched).map(|entry| entry.request.clone()).collect()
+        record.log.entries().filter(|entry| entry.unmatched).map(|entry| entry.request).collect()
     }
 
     /// How many requests have arrived, including those that the record no longer holds.
@@ -66,7 +66,7 @@ impl Server {
 
     /// Keeps only the latest so many requests. The default is 100,000, and never more than 256 MiB.
     pub fn set_record_limit(&self, requests: usize) {
-        self.record().set_limit(requests);
+        self.record().log.set_limit(requests);
     }
 
     /// Empties the record and resets the peaks. Routes keep their place in their sequences.
@@ -160,7 +160,7 @@ impl Server {
         let record = self.record();
         let mut text = format!("the test server received {} request(s):\n", record.received);
         let notable =
-            record.entries.iter().enumerate().filter(|(index, entry)| *index < SHOWN || entry.unmatched);
+            record.log.entries().enumerate().filter(|(index, entry)| *index < SHOWN || entry.unmatched);
         let mut shown = 0;
         for (index, entry) in notable.take(2 * SHOWN) {
             let mark = if entry.unmatched { "  <-- NO ROUTE" } else { "" };

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::Entry;
+use super::log::Entry;
 use crate::{Reply, Request, lock, shared::Shared};
 
 /// The reply, if this request is about the record.
 pub(crate) fn answer(shared: &Shared, request: &Request) -> Option<Reply> {
     Some(match (request.method(), request.path()) {
         ("GET", "/__requests") => {
-            Reply::json(lock(&shared.record).entries.iter().map(describe).collect::<Value>())
+            Reply::json(lock(&shared.record).log.entries().map(describe).collect::<Value>())
         }
         ("DELETE", "/__requests") => {
             lock(&shared.record).clear();
@@ -39,7 +39,7 @@ fn summary(shared: &Shared) -> Value {
     })
 }
 
-fn describe(Entry { request, unmatched }: &Entry) -> Value {
+fn describe(Entry { request, unmatched }: Entry) -> Value {
     let headers: Vec<_> =
         request.headers().map(|(name, value)| (name, String::from_utf8_lossy(value))).collect();
     let mut entry = json!({

@@ -2,28 +2,20 @@
 
 mod assertions;
 pub(crate) mod json;
+mod log;
 pub(crate) mod request;
 pub(crate) mod times;
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Mutex,
-};
+use std::{collections::HashMap, sync::Mutex};
 
 use tokio::sync::oneshot;
 
+use self::log::Log;
 use crate::{Request, lock};
 
-const DEFAULT_LIMIT: usize = 100_000;
-const MAX_BYTES: usize = 256 << 20;
 /// The most host names whose peak is kept, and the most panics.
 const MAX_HOSTS: usize = 100_000;
 const MAX_PANICS: usize = 10;
-
-pub(crate) struct Entry {
-    pub(crate) request: Request,
-    pub(crate) unmatched: bool,
-}
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Gauge {
@@ -47,9 +39,7 @@ pub(crate) enum Count {
 
 #[derive(Default)]
 pub(crate) struct Record {
-    pub(crate) entries: VecDeque<Entry>,
-    limit: Option<usize>,
-    bytes: usize,
+    log: Log,
     /// These two count entries that the cap has pushed out as well.
     pub(crate) received: usize,
     pub(crate) unmatched: usize,
@@ -61,12 +51,10 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub(crate) fn push(&mut self, request: Request, unmatched: bool) {
+    pub(crate) fn push(&mut self, request: &Request, unmatched: bool) {
         self.received += 1;
         self.unmatched += usize::from(unmatched);
-        self.bytes += weight(&request);
-        self.entries.push_back(Entry { request, unmatched });
-        self.trim();
+        self.log.push(request, unmatched);
         self.wake();
     }
 
@@ -76,27 +64,14 @@ impl Record {
         }
     }
 
-    pub(crate) fn set_limit(&mut self, limit: usize) {
-        self.limit = Some(limit);
-        self.trim();
-    }
-
-    fn trim(&mut self) {
-        while (self.entries.len() > self.limit.unwrap_or(DEFAULT_LIMIT) || self.bytes > MAX_BYTES)
-            && let Some(oldest) = self.entries.pop_front()
-        {
-            self.bytes -= weight(&oldest.request);
-        }
-    }
-
     /// How many requests the cap has pushed out.
     pub(crate) fn dropped(&self) -> usize {
-        self.received - self.entries.len()
+        self.received - self.log.len()
     }
 
     pub(crate) fn clear(&mut self) {
-        self.entries.clear();
-        (self.bytes, self.received, self.unmatched) = (0, 0, 0);
+        self.log.clear();
+        (self.received, self.unmatched) = (0, 0);
         for gauge in self.host_gauges.iter_mut().chain([&mut self.in_flight]) {
             gauge.peak = gauge.now;
         }
@@ -139,15 +114,6 @@ impl Record {
     }
 }
 
-/// Roughly the memory that a request holds.
-fn weight(request: &Request) -> usize {
-    let message = request.message();
-    message.raw.len()
-        + message.target.len()
-        + message.headers.len() * 32
-        + message.decoded.as_ref().map_or(0, Vec::len)
-}
-
 /// Counts a request as in flight until it is dropped.
 pub(crate) struct Flight<'a> {
     record: &'a Mutex<Record>,
@@ -155,14 +121,15 @@ pub(crate) struct Flight<'a> {
 }
 
 impl<'a> Flight<'a> {
-    pub(crate) fn begin(record: &'a Mutex<Record>, host: &str) -> Self {
+    /// Records the request too.
+    pub(crate) fn begin(record: &'a Mutex<Record>, request: &Request, unmatched: bool) -> Self {
         let mut locked = lock(record);
-        let host_slot = locked.host_slot(host);
+        let host_slot = locked.host_slot(request.host());
         if let Some(slot) = host_slot {
             locked.host_gauges[slot].raise();
         }
         locked.in_flight.raise();
-        locked.wake();
+        locked.push(request, unmatched);
         Self { record, host_slot }
     }
 }

@@ -65,6 +65,10 @@ impl Request {
         &self.0.message
     }
 
+    pub(super) fn peer(&self) -> &Arc<Peer> {
+        &self.0.peer
+    }
+
     /// The bytes as they came, body and chunk headers included, after TLS.
     ///
     /// An HTTP/2 request is written out in HTTP/1's layout. For SOCKS5 this is the client's handshake.

@@ -104,6 +104,16 @@ async fn held_replies_go_together_once_enough_are_in_flight() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_thousand_hosts_are_served_at_once() {
+    let server = Server::in_memory();
+    server.route("/", Reply::ok().hold(1000));
+    let call = |host| server.service().oneshot(get(&format!("http://host-{host}.example/")));
+    let responses = (0..1000).map(call).collect::<JoinSet<_>>().join_all().await;
+    assert!(responses.into_iter().all(|response| response.unwrap().status() == 200));
+    assert_eq!((server.peak_in_flight(), server.peak_in_flight_at("host-7.example")), (1000, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_gate_holds_a_reply_until_it_opens() {
     let (server, gate) = (Server::in_memory(), Gate::new());
     server.route("/", Reply::ok().gate(&gate));

@@ -77,12 +77,15 @@ fn a_panic_in_a_route_fails_the_test() {
 #[test]
 fn a_full_record_keeps_the_latest_and_refuses_to_vouch_for_the_rest() {
     let server = Server::start();
-    server.route("*", 200).expect(3);
+    server.route("*", 200).expect(5);
     server.set_record_limit(2);
     exchange(server.addr(), "GET /1 HTTP/1.1\r\n\r\nGET /2 HTTP/1.1\r\n\r\nGET /3 HTTP/1.1\r\n\r\n");
     assert!(server.requests().iter().map(Request::path).eq(["/2", "/3"]));
     assert_eq!(server.request_count(), 3);
     assert!(panic_of(|| server.assert_received("/1", 0)).contains("has dropped 1"));
+    let chunked = "PUT /4 HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n";
+    exchange(server.addr(), format!("{chunked}PUT /5 HTTP/1.1\r\nContent-Length: 2\r\n\r\nbc"));
+    assert!(server.requests().iter().map(Request::body).eq([&b"a"[..], b"bc"]));
     server.clear_record();
     server.assert_received("*", 0);
 }
