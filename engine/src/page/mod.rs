@@ -1,4 +1,4 @@
-//! A downloaded page, and everything that can be read from it.
+#![doc = include_str!("selectors.md")]
 
 mod content;
 mod css;

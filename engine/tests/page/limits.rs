@@ -25,6 +25,9 @@ fn sibling_axes_are_linear_on_a_long_list() {
         ("//p[count(preceding-sibling::p) = 7]", 1),
         ("//p[position() = count(../p)]", 1),
         ("//p[. = //h2]", 0),
+        ("//p[ancestor::div//h3]", 0),
+        ("//p/text()[. = ../../p[last()]]", ROWS),
+        ("//p/text()[../following-sibling::p]", ROWS - 1),
         ("//p/preceding::h2[1]", 1),
         ("//p[not(following::h2)]", ROWS),
     ] {

@@ -53,7 +53,7 @@ fn assert_agreement(jobs: &[(PathBuf, Vec<Chain>)]) {
     for (path, chains) in jobs {
         let text = std::fs::read_to_string(path).unwrap();
         let page = if path.extension().unwrap() == "html" {
-            served("text/html", &text)
+            served("text/html; charset=utf-8", &text)
         } else {
             Page::from_xml(url(), text)
         };

@@ -17,17 +17,18 @@ pub(in crate::page) enum Place {
 
 #[inline]
 pub(in crate::page) fn decode(source: &str, place: Place) -> Cow<'_, str> {
-    match memchr::memchr3(b'&', b'\r', 0, source.as_bytes()) {
-        None => Cow::Borrowed(source),
-        Some(_) => Cow::Owned(rewrite(source, place)),
-    }
+    decode_within(source, 0, source.len(), place)
 }
 
 /// Like [`decode`] for the bytes `start..end` of a longer text, which a vector load may overrun.
 #[inline]
 pub(in crate::page) fn decode_within(source: &str, start: usize, end: usize, place: Place) -> Cow<'_, str> {
     let text = &source[start..end];
-    if search::any_escape(source.as_bytes(), start, end) { decode(text, place) } else { Cow::Borrowed(text) }
+    if search::any_escape(source.as_bytes(), start, end) {
+        Cow::Owned(rewrite(text, place))
+    } else {
+        Cow::Borrowed(text)
+    }
 }
 
 fn rewrite(mut rest: &str, place: Place) -> String {

@@ -32,7 +32,15 @@ fn equal(chunk: u8x16, byte: u8) -> u8x16 {
 }
 
 #[inline(always)]
-pub(super) fn byte(bytes: &[u8], at: usize, wanted: u8) -> usize {
+pub(super) fn byte(bytes: &[u8], mut at: usize, wanted: u8) -> usize {
+    // Texts and values vary in length, and a wider step mispredicts the loop's end less often.
+    while let Some(block) = bytes.get(at..at + 2 * LANES) {
+        let mask = |at| equal(load(block, at), wanted).to_bitmask();
+        match mask(0) | mask(LANES) << LANES {
+            0 => at += 2 * LANES,
+            found => return at + found.trailing_zeros() as usize,
+        }
+    }
     first(bytes, at, |chunk| equal(chunk, wanted))
 }
 
@@ -65,9 +73,23 @@ pub(super) fn past_space(bytes: &[u8], mut at: usize) -> usize {
     at
 }
 
-/// False if `bytes[start..end]` is short and surely holds no `&`, carriage return or NUL.
+/// Whether `bytes[start..end]` holds an `&`, a carriage return or a NUL.
 #[inline(always)]
 pub(super) fn any_escape(bytes: &[u8], start: usize, end: usize) -> bool {
-    let window = &bytes[..bytes.len().min(start + 4 * LANES).min(end + LANES)];
-    first(window, start, |chunk| equal(chunk, b'&') | equal(chunk, b'\r') | equal(chunk, 0)) < end
+    let mut at = start;
+    while at < end {
+        let chunk = load(bytes, at);
+        let mask = (equal(chunk, b'&') | equal(chunk, b'\r') | equal(chunk, 0)).to_bitmask();
+        if mask != 0 {
+            return at + (mask.trailing_zeros() as usize) < end;
+        }
+        at += LANES;
+    }
+    false
+}
+
+#[inline(always)]
+fn load(bytes: &[u8], at: usize) -> u8x16 {
+    let chunk = bytes.get(at..at + LANES).and_then(<[u8]>::first_chunk);
+    chunk.map_or_else(|| tail(bytes, at), |chunk| u8x16::from_array(*chunk))
 }

@@ -39,8 +39,9 @@ pub(super) enum Expr {
     Attribute(String),
     Union(Vec<Expr>),
     Path(Path),
-    /// A path in a predicate that starts at the root or at `..`, and so is the same for many nodes.
-    Shared(Path),
+    /// A path in a predicate that comes down from the root, or from where its first so many steps
+    /// climb to. The way down is the same for many nodes.
+    Shared(Path, usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -205,7 +206,7 @@ impl Expr {
             Self::Literal(_) | Self::Pattern(_) => Type::String,
             Self::Variable(_) => Type::Scalar,
             Self::Call(function, _) => function.kind(),
-            Self::Context | Self::Attribute(_) | Self::Union(_) | Self::Path(_) | Self::Shared(_) => {
+            Self::Context | Self::Attribute(_) | Self::Union(_) | Self::Path(_) | Self::Shared(..) => {
                 Type::Nodes
             }
         }

@@ -5,10 +5,10 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
-use super::ast::{Expr, Operator, Path, Program, Start, Type};
+use super::ast::{Expr, Operator, Path, Program, Start, Step, Type};
 use super::functions::Function;
 use super::node::Id;
-use super::path::Lateral;
+use super::path::{Lateral, tidy};
 use super::value::{Nodes, Value, parse_number};
 use crate::page::query::{Bindings, Scalar};
 use crate::page::tree::{DOCUMENT, Tree};
@@ -101,14 +101,8 @@ impl<'a> Evaluator<'a> {
             Expr::Context => Nodes::One(Some(context.id)),
             Expr::Attribute(name) => Nodes::One(self.attribute(context.id, name)),
             Expr::Path(path) => Nodes::Many(self.path(path, context, u32::MAX)),
-            Expr::Shared(path) => self.shared(path, context),
-            Expr::Union(parts) => {
-                let mut all = Vec::new();
-                parts.iter().for_each(|part| all.extend_from_slice(&self.nodes(part, context)));
-                all.sort();
-                all.dedup();
-                Nodes::Many(all)
-            }
+            Expr::Shared(path, ups) => self.shared(path, *ups, context),
+            Expr::Union(parts) => union(parts.iter().map(|part| self.nodes(part, context))),
             Expr::Call(function, arguments) => {
                 Nodes::Many(self.call_for_nodes(*function, arguments, context))
             }
@@ -116,17 +110,22 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn shared(&self, path: &'a Path, context: Context) -> Nodes {
+    fn shared(&self, path: &'a Path, ups: usize, context: Context) -> Nodes {
+        let (up, down) = path.steps.split_at(ups);
+        let origin = if matches!(path.start, Start::Root) { DOCUMENT.into() } else { context.id };
+        match &self.steps(up, &[origin], u32::MAX)[..] {
+            [anchor] => self.down_from(anchor.node, down),
+            anchors => union(anchors.iter().map(|anchor| self.down_from(anchor.node, down))),
+        }
+    }
+
+    fn down_from(&self, anchor: u32, steps: &'a [Step]) -> Nodes {
         const SMALL: u32 = 32;
-        let parent = context.id.parent(self.tree);
-        let Some(anchor) = (if matches!(path.start, Start::Root) { Some(DOCUMENT) } else { parent }) else {
-            return Nodes::One(None);
-        };
-        let key = (std::ptr::from_ref(path).addr(), anchor);
+        let key = (steps.as_ptr().addr(), anchor);
         if let Some(known) = self.shared.borrow().get(&key) {
             return Nodes::Shared(Rc::clone(known));
         }
-        let nodes = self.path(path, context, u32::MAX);
+        let nodes = self.steps(steps, &[anchor.into()], u32::MAX);
         // Keeping an answer larger than the subtree that asks for it could square the memory used.
         let size = self.tree.end(anchor) - anchor;
         if anchor != DOCUMENT && (size < SMALL || nodes.len() > size as usize) {
@@ -147,6 +146,7 @@ impl<'a> Evaluator<'a> {
     pub(super) fn boolean(&self, expr: &'a Expr, context: Context) -> bool {
         match expr {
             Expr::Call(Function::HasClass, names) => self.has_class(names, context),
+            Expr::Call(Function::Contains, pair) => self.contains(pair, context),
             Expr::Attribute(name) => self.attribute(context.id, name).is_some(),
             Expr::Or(parts) | Expr::Union(parts) => parts.iter().any(|part| self.boolean(part, context)),
             Expr::And(parts) => parts.iter().all(|part| self.boolean(part, context)),
@@ -161,9 +161,16 @@ impl<'a> Evaluator<'a> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn string(&self, expr: &'a Expr, context: Context) -> Cow<'a, str> {
+        if let Expr::Literal(text) = expr { Cow::Borrowed(text) } else { self.computed_string(expr, context) }
+    }
+
+    fn computed_string(&self, expr: &'a Expr, context: Context) -> Cow<'a, str> {
         match expr {
-            Expr::Literal(text) => Cow::Borrowed(text),
+            Expr::Attribute(name) => {
+                context.id.in_tree().and_then(|node| self.tree.attribute(node, name)).unwrap_or_default()
+            }
             _ if expr.kind() == Type::Nodes => {
                 self.first(expr, context).map(|id| id.string(self.tree)).unwrap_or_default()
             }
@@ -250,4 +257,11 @@ impl<'a> Evaluator<'a> {
         };
         equal == (operator == Operator::Equal)
     }
+}
+
+fn union(parts: impl Iterator<Item = Nodes>) -> Nodes {
+    let mut all = Vec::new();
+    parts.for_each(|part| all.extend_from_slice(&part));
+    tidy(&mut all);
+    Nodes::Many(all)
 }

@@ -101,7 +101,7 @@ impl<'a> Evaluator<'a> {
             Function::Concat => owned((0..arguments.len()).map(string).collect()),
             Function::StartsWith => Value::Boolean(string(0).starts_with(&*string(1))),
             Function::EndsWith => Value::Boolean(string(0).ends_with(&*string(1))),
-            Function::Contains => Value::Boolean(string(0).contains(&*string(1))),
+            Function::Contains => Value::Boolean(self.contains(arguments, context)),
             Function::SubstringBefore => {
                 owned(string(0).split_once(&*string(1)).unwrap_or_default().0.into())
             }
@@ -184,6 +184,18 @@ impl<'a> Evaluator<'a> {
             nodes.retain(|id| seen.insert(id.string(self.tree)));
         }
         nodes
+    }
+
+    #[inline]
+    pub(super) fn contains(&self, arguments: &'a [Expr], context: Context) -> bool {
+        let (text, part) = (self.string(&arguments[0], context), self.string(&arguments[1], context));
+        match part.as_bytes() {
+            // On the likes of a class list, setting up a proper search costs more than this one.
+            part @ [first, ..] if text.len() <= 64 => {
+                text.as_bytes().windows(part.len()).any(|window| window[0] == *first && window == part)
+            }
+            _ => text.contains(&*part),
+        }
     }
 
     #[inline]

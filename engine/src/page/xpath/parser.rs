@@ -165,9 +165,18 @@ impl<'a> Parser<'a> {
             ) if filters.is_empty() && ranked.is_empty() && !name.contains(':') && name != "xmlns" => {
                 Expr::Attribute(name.clone())
             }
-            (Start::Root, _) if self.predicates > 0 => Expr::Shared(path),
-            (Start::Context, [Step { axis: Axis::Parent, .. }, _, ..]) if self.predicates > 0 => {
-                Expr::Shared(path)
+            (Start::Root, _) if self.predicates > 0 => Expr::Shared(path, 0),
+            (Start::Context, steps) if self.predicates > 0 => {
+                let ups = steps
+                    .iter()
+                    .take_while(|step| matches!(step.axis, Axis::Parent | Axis::Ancestor))
+                    .count();
+                match steps.get(ups).map(|step| step.axis) {
+                    Some(Axis::Child | Axis::Descendant | Axis::DescendantOrSelf) if ups > 0 => {
+                        Expr::Shared(path, ups)
+                    }
+                    _ => Expr::Path(path),
+                }
             }
             _ => Expr::Path(path),
         }

@@ -73,10 +73,19 @@ impl<'a> Evaluator<'a> {
 
     /// Tries the rest of the path from a growing number of the first step's nodes.
     pub(super) fn exists(&self, path: &'a Path, context: Context) -> bool {
-        let (Some(origin), [first, rest @ ..]) = (Self::origin(path, context), &path.steps[..]) else {
+        let Some(mut origin) = Self::origin(path, context) else {
             return !self.path(path, context, NO_LIMIT).is_empty();
         };
-        let (mut found, mut wanted) = (Vec::new(), 1);
+        let (mut steps, mut found, mut wanted) = (&path.steps[..], Vec::new(), 1);
+        while let [step, rest @ ..] = steps
+            && (matches!(step.axis, Axis::Parent | Axis::Itself)
+                || matches!(step.need, Need::First(1) | Need::Last))
+        {
+            self.step_from(step, origin, 1, NO_LIMIT, &mut found);
+            let Some(only) = found.pop() else { return false };
+            (origin, steps) = (only, rest);
+        }
+        let [first, rest @ ..] = steps else { return true };
         loop {
             self.step_from(first, origin, wanted, NO_LIMIT, &mut found);
             if rest.is_empty() {
@@ -106,7 +115,7 @@ impl<'a> Evaluator<'a> {
         self.nodes(expr, context).len()
     }
 
-    fn steps(&self, steps: &'a [Step], from: &[Id], limit: u32) -> Vec<Id> {
+    pub(super) fn steps(&self, steps: &'a [Step], from: &[Id], limit: u32) -> Vec<Id> {
         let Some((first, rest)) = steps.split_first() else { return from.to_vec() };
         let (mut current, mut next) = (Vec::new(), Vec::new());
         self.step(first, from, limit, &mut current);
@@ -360,7 +369,8 @@ impl Taker<'_, '_> {
     }
 }
 
-fn tidy(nodes: &mut Vec<Id>) {
+/// Puts nodes in document order, each once.
+pub(super) fn tidy(nodes: &mut Vec<Id>) {
     if !nodes.is_sorted_by(|a, b| a < b) {
         nodes.sort();
         nodes.dedup();

@@ -3,6 +3,8 @@
 //! A node's descendants are the nodes that follow it up to its `end`, so walks need no recursion,
 //! and a search by element name is a byte search in `tags`.
 
+mod build;
+
 use std::borrow::Cow;
 use std::ops::Range;
 
@@ -88,95 +90,6 @@ pub(super) struct Tree {
     pub(super) xml: Option<Namespaces>,
     /// Controls, each with the form that was open when it was parsed and may not be its ancestor.
     pub(super) form_owners: Vec<(u32, u32)>,
-}
-
-/// Building, in document order.
-impl Tree {
-    pub(super) fn new(source: ByteString) -> Self {
-        let expected = (source.len() / 24).min(1 << 16) + 8;
-        let mut tree = Self {
-            source,
-            decoded: String::new(),
-            tags: Vec::with_capacity(expected),
-            nodes: Vec::with_capacity(expected),
-            attributes: Vec::with_capacity(expected),
-            xml: None,
-            form_owners: Vec::new(),
-        };
-        tree.push(DOCUMENT, Tag::DOCUMENT, Span::default(), Span::default(), Space::Html);
-        tree
-    }
-
-    /// Adds a node. If it is to have children, [`Tree::close`] must follow them.
-    #[inline]
-    pub(super) fn push(&mut self, parent: u32, tag: Tag, span: Span, attributes: Span, space: Space) -> u32 {
-        let id = self.len();
-        self.tags.push(tag.0);
-        self.nodes.push(Entry { parent, end: id + 1, span, attributes, space, place: Place::Raw });
-        id
-    }
-
-    #[inline]
-    pub(super) fn close(&mut self, node: u32) {
-        self.nodes[node as usize].end = self.len();
-    }
-
-    pub(super) fn push_comment(&mut self, parent: u32, span: Span) {
-        self.push(parent, Tag::COMMENT, span, Span::default(), Space::Html);
-    }
-
-    /// Adds text, joining it to a text node just before it.
-    #[inline]
-    pub(super) fn push_text(&mut self, parent: u32, span: Span, place: Place) {
-        let id = self.len();
-        if span.start == span.end {
-        } else if self.tag(id - 1) == Tag::TEXT && self.parent(id - 1) == parent {
-            self.join_text(id - 1, span, place);
-        } else {
-            self.tags.push(Tag::TEXT.0);
-            self.nodes.push(Entry {
-                parent,
-                end: id + 1,
-                span,
-                attributes: Span::default(),
-                space: Space::Html,
-                place,
-            });
-        }
-    }
-
-    fn join_text(&mut self, node: u32, more: Span, place: Place) {
-        let mut span = self.entry(node).span;
-        if span.end != more.start || self.in_source(span) {
-            if self.in_source(span) || span.end as usize != self.source.len() + self.decoded.len() {
-                let text = self.text(node).into_owned();
-                span = self.store(&text);
-            }
-            let text = self.decode(more, place).into_owned();
-            span.end = self.store(&text).end;
-        } else {
-            span.end = more.end;
-        }
-        self.nodes[node as usize].span = span;
-    }
-
-    /// Keeps text that needs no more decoding.
-    pub(super) fn store(&mut self, text: &str) -> Span {
-        let start = self.source.len() + self.decoded.len();
-        self.decoded.push_str(text);
-        Span::new(start, start + text.len())
-    }
-
-    /// The attributes of `<html>` or `<body>` once a second such tag has added its own.
-    pub(super) fn merge_attributes(&mut self, old: Span, new: Span) -> Span {
-        if new.len() == 0 || old.len() + new.len() > MAX_ATTRIBUTES {
-            return old;
-        }
-        let start = self.attributes.len();
-        self.attributes.extend_from_within(old.range());
-        self.attributes.extend_from_within(new.range());
-        Span::new(start, self.attributes.len())
-    }
 }
 
 /// Moving about.
@@ -285,6 +198,7 @@ impl Tree {
     }
 
     /// All the text in a node.
+    #[inline]
     pub(super) fn string(&self, node: u32) -> Cow<'_, str> {
         match self.tag(node) {
             Tag::TEXT | Tag::COMMENT => self.text(node),
@@ -326,8 +240,8 @@ impl Tree {
 
     /// A name as the tree has it: in HTML, lower case unless it is among `capitalised`.
     fn spelled(&self, name: Span, capitalised: &'static str) -> Cow<'_, str> {
-        if let Some(xml) = &self.xml {
-            return Cow::Borrowed(if xml.removed { split_name(self.raw(name)).1 } else { self.raw(name) });
+        if self.xml.is_some() {
+            return Cow::Borrowed(self.xml_name(name));
         }
         let name = self.decode(name, Place::Raw);
         match capitalised.split(' ').find(|known| known.eq_ignore_ascii_case(&name)) {
@@ -339,15 +253,23 @@ impl Tree {
         }
     }
 
+    fn xml_name(&self, name: Span) -> &str {
+        if self.xml.as_ref().is_some_and(|xml| xml.removed) {
+            split_name(self.raw(name)).1
+        } else {
+            self.raw(name)
+        }
+    }
+
     /// Whether a name in the document is `wanted`: in HTML, in any letter case.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_named(&self, name: Span, wanted: &str) -> bool {
         match self.xml {
             None => {
                 name.len() == wanted.len()
                     && self.source.as_bytes()[name.range()].eq_ignore_ascii_case(wanted.as_bytes())
             }
-            Some(_) => self.spelled(name, "") == wanted,
+            Some(_) => self.xml_name(name) == wanted,
         }
     }
 
