@@ -200,6 +200,11 @@ impl Error {
         self.0.response.as_ref()
     }
 
+    /// Gives up the response, for [`ErrorKind::HttpStatus`].
+    pub fn into_response(self) -> Option<Response<Bytes>> {
+        self.0.response
+    }
+
     /// The request's keys, if it had any.
     pub fn meta(&self) -> Option<&Meta> {
         self.0.meta.as_ref()

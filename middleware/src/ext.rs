@@ -34,7 +34,7 @@ pub trait RequestExt: Sized + sealed::Sealed {
     }
 
     /// Counts these layers as present, so that the client accepts their keys although nothing reads
-    /// them. It is for layers that a setting has turned off.
+    /// them. It is for layers that a setting has turned off. An excused `OffsiteLayer` lets the request pass.
     fn excuse(&mut self, layers: Owners);
 
     /// Makes retries and redirects come back as [`ErrorKind::Deferred`](crate::ErrorKind::Deferred)
@@ -55,6 +55,14 @@ pub trait RequestExt: Sized + sealed::Sealed {
     /// If HTTP cannot carry the URL.
     #[cfg(feature = "url")]
     fn set_url(&mut self, url: impl Into<Arc<Url>>) -> Result<(), Error>;
+
+    /// As [`set_url`](Self::set_url), with the path and query sent as written. Only what no request line can
+    /// carry is escaped.
+    ///
+    /// # Errors
+    /// If it is not an absolute URL that HTTP can carry.
+    #[cfg(feature = "url")]
+    fn set_url_verbatim(&mut self, url: &str) -> Result<(), Error>;
 
     /// Says which response led to this request. That decides the `Referer`, and which schemes,
     /// addresses and credentials are allowed.
@@ -83,24 +91,33 @@ impl<B> RequestExt for Request<B> {
             return Ok(Arc::clone(url));
         }
         let url = Arc::new(urls::from_uri(self.uri())?);
-        let known = (Arc::clone(&url), self.uri().clone());
-        Trip::of(self).url = Some(known);
+        aim(self, Arc::clone(&url), self.uri().clone());
         Ok(url)
     }
 
     #[cfg(feature = "url")]
     fn set_url(&mut self, url: impl Into<Arc<Url>>) -> Result<(), Error> {
         let url = url.into();
-        let uri = urls::to_uri(&url)?;
-        *self.uri_mut() = uri.clone();
-        Trip::of(self).url = Some((url, uri));
-        Ok(())
+        urls::to_uri(&url).map(|uri| aim(self, url, uri))
+    }
+
+    #[cfg(feature = "url")]
+    fn set_url_verbatim(&mut self, text: &str) -> Result<(), Error> {
+        let url = Url::parse(text).map_err(|cause| urls::invalid(text, cause))?;
+        urls::to_uri_verbatim(&url, text).map(|uri| aim(self, Arc::new(url), uri))
     }
 
     #[cfg(feature = "url")]
     fn set_source(&mut self, source: Arc<Source>) {
         Trip::of(self).source = Some(source);
     }
+}
+
+#[cfg(feature = "url")]
+#[inline]
+fn aim<B>(request: &mut Request<B>, url: Arc<Url>, uri: http::Uri) {
+    *request.uri_mut() = uri.clone();
+    Trip::of(request).url = Some((url, uri));
 }
 
 /// The full URL, if it has been parsed and the `Uri` has not changed since.

@@ -77,9 +77,14 @@ impl OffsiteLayer {
 
     /// Counts a request that was refused, and its host the first time.
     pub fn count_refusal(&self, url: &Url, stats: &dyn Stats) {
+        stats.add(format_args!("offsite/filtered"), 1);
+        self.count_host(url, stats);
+    }
+
+    /// Counts the host of a refused request, the first time.
+    pub fn count_host(&self, url: &Url, stats: &dyn Stats) {
         /// Hosts past this many are no longer counted, so that memory stays level.
         const REMEMBERED: usize = 100_000;
-        stats.add(format_args!("offsite/filtered"), 1);
         let (host, mut refused) = (url.host_str().unwrap_or_default(), self.0.refused.lock());
         if refused.len() < REMEMBERED && !refused.contains(host) {
             refused.insert(host.to_owned());
@@ -95,11 +100,14 @@ impl OffsiteLayer {
             "robots.txt would be fetched offsite",
         )?;
         let url = request.url()?;
-        if trip::is_set(request, AllowOffsite)? || self.allows(&url) {
+        if trip::is_set(request, AllowOffsite)?
+            || self.allows(&url)
+            || Trip::of(request).excused.contains(Owner::Offsite)
+        {
             return Ok(());
         }
         let meta = request.meta().share();
-        self.count_refusal(&url, &move |name: &str, amount| meta.count(name, amount));
+        self.count_refusal(&url, &move |name: &str, amount| meta.count(format_args!("{name}"), amount));
         Err(Error::new(ErrorKind::Offsite, "the host is not among the allowed domains"))
     }
 }

@@ -36,13 +36,19 @@ key!(
 
 /// Turns any response body into a [`FullBody`].
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ReadBodyLayer;
+pub struct ReadBodyLayer {
+    in_memory: bool,
+}
 
 impl ReadBodyLayer {
     /// The layer.
     pub fn new() -> Self {
-        Self
+        Self::default()
+    }
+
+    /// A layer that leaves [`BodyFile`] to another one beneath it.
+    pub fn in_memory() -> Self {
+        Self { in_memory: true }
     }
 }
 
@@ -50,7 +56,7 @@ impl<S> Layer<S> for ReadBodyLayer {
     type Service = ReadBody<S>;
 
     fn layer(&self, inner: S) -> ReadBody<S> {
-        ReadBody { inner }
+        ReadBody { inner, in_memory: self.in_memory }
     }
 }
 
@@ -58,6 +64,7 @@ impl<S> Layer<S> for ReadBodyLayer {
 #[derive(Clone, Debug)]
 pub struct ReadBody<S> {
     inner: S,
+    in_memory: bool,
 }
 
 impl<S: RouteAware> RouteAware for ReadBody<S> {}
@@ -76,9 +83,20 @@ where
     }
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        Trip::enter(&mut request, Owner::ReadBody);
-        let mut file = None;
-        let prepared = trip::read(&request, BodyFile).map(|path| file = path);
+        let (mut file, mut prepared) = (None, Ok(()));
+        if !self.in_memory {
+            let twice =
+                "the body would be saved twice: use ReadBodyLayer::in_memory() for the upper of the two";
+            let is_second = Trip::of(&mut request).passed.contains(Owner::ReadBody);
+            Trip::enter(&mut request, Owner::ReadBody);
+            prepared = trip::read(&request, BodyFile).and_then(|path| match path {
+                Some(_) if is_second => Err(Error::new(ErrorKind::InvalidRequest, twice)),
+                path => {
+                    file = path;
+                    Ok(())
+                }
+            });
+        }
         let future = Refusable::call(&mut self.inner, request, prepared);
         ResponseFuture { state: State::Head { future, file }, head: None }
     }

@@ -101,7 +101,7 @@ impl<B> Policy<B> for RedirectLayer {
         let to = match urls::join(&*attempt.url()?, &location) {
             Ok(to) => to,
             Err(error) => {
-                attempt.meta().count("redirect/unusable_location", 1);
+                attempt.meta().count(format_args!("redirect/unusable_location"), 1);
                 tracing::debug!(%error, "not following Location");
                 return Ok(None);
             }

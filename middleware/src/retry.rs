@@ -303,7 +303,7 @@ impl Config {
         // In a crawler the whole slot waits for `Retry-After`, and this request keeps its place in it.
         let delay = asked.filter(|_| !attempt.is_deferred()).map_or(backoff, |asked| asked.max(backoff));
         if done >= meta.get(MaxRetryTimes)?.unwrap_or(self.times) || !attempt.has_time_for(delay) {
-            meta.count("retry/max_reached", 1);
+            meta.count(format_args!("retry/max_reached"), 1);
             let line =
                 format!("gave up on {} after {} attempts: {reason}", attempt.shown(), u64::from(done) + 1);
             match meta.get(GiveUpLogLevel)?.unwrap_or(self.give_up_level) {
@@ -315,13 +315,14 @@ impl Config {
             return Ok(None);
         }
         meta.set(RetryTimes, done + 1);
-        meta.count("retry/count", 1);
+        meta.count(format_args!("retry/count"), 1);
         meta.count(format_args!("retry/reason_count/{reason}"), 1);
         tracing::debug!(reason, retry_times = done + 1, ?delay, "retrying");
         let priority_adjust = meta.get(PriorityAdjust)?.unwrap_or(self.priority_adjust);
         Ok(Some(FollowUp {
             delay,
             priority_adjust,
+            outage: false,
             #[cfg(feature = "url")]
             hop: None,
         }))

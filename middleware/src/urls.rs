@@ -58,20 +58,15 @@ pub fn to_uri(url: &Url) -> Result<Uri, Error> {
     Uri::from_maybe_shared(text).map_err(|cause| invalid(url.as_str(), cause))
 }
 
-/// The `Uri` that requests `text` with its path and query as written. Only what no request line can
-/// carry is escaped.
-///
-/// # Errors
-/// As [`parse`] and [`to_uri`].
-pub fn to_uri_verbatim(text: &str) -> Result<Uri, Error> {
-    let url = parse(text)?;
+/// The `Uri` that requests `url` with the path and query of `text`, which it was parsed from.
+pub(crate) fn to_uri_verbatim(url: &Url, text: &str) -> Result<Uri, Error> {
     let Some((_, rest)) = text.trim().split_once("://").filter(|_| url.has_host()) else {
-        return to_uri(&url);
+        return to_uri(url);
     };
     let target = rest.find(['/', '?', '#']).map_or("", |at| &rest[at..]);
     let target = percent_encode(target.as_bytes(), UNSENDABLE);
     let uri = format!("{}://{}{target}", url.scheme(), &url[Position::BeforeHost..Position::AfterPort]);
-    uri.parse().or_else(|_| to_uri(&url))
+    uri.parse().or_else(|_| to_uri(url))
 }
 
 pub(crate) fn from_uri(uri: &Uri) -> Result<Url, Error> {
@@ -171,8 +166,9 @@ fn has_userinfo(url: &Url) -> bool {
     !url[Position::BeforeUsername..Position::BeforeHost].is_empty()
 }
 
+/// The error for text that is not a usable URL. It leaves out anything that may be a password.
 #[cold]
-fn invalid(text: &str, cause: impl Into<crate::BoxError>) -> Error {
+pub fn invalid(text: &str, cause: impl Into<crate::BoxError>) -> Error {
     // What does not parse may hide a password anywhere before its last `@`.
     let shown: String = crate::error::without_userinfo(text).chars().take(200).collect();
     Error::new(ErrorKind::InvalidRequest, format!("{shown:?} is not a usable URL")).caused_by(cause)

@@ -41,13 +41,20 @@ const MOST_AT_ONCE: usize = 1 << 20;
 ///
 /// The decoded size is held to `download_maxsize`, or else to the limit of `SizeLimitLayer`, or else to 1 GiB.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct DecompressionLayer;
+pub struct DecompressionLayer {
+    off: bool,
+}
 
 impl DecompressionLayer {
     /// The layer.
     pub fn new() -> Self {
-        Self
+        Self::default()
+    }
+
+    /// Turns the layer off without changing the type of the stack: nothing is offered or decoded.
+    #[must_use]
+    pub fn enabled(self, enabled: bool) -> Self {
+        Self { off: !enabled }
     }
 }
 
@@ -55,7 +62,7 @@ impl<S> Layer<S> for DecompressionLayer {
     type Service = Decompression<S>;
 
     fn layer(&self, inner: S) -> Decompression<S> {
-        Decompression { inner }
+        Decompression { inner, off: self.off }
     }
 }
 
@@ -63,6 +70,7 @@ impl<S> Layer<S> for DecompressionLayer {
 #[derive(Clone, Debug)]
 pub struct Decompression<S> {
     inner: S,
+    off: bool,
 }
 
 impl<S: RouteAware> RouteAware for Decompression<S> {}
@@ -81,11 +89,13 @@ where
     }
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        request
-            .headers_mut()
-            .entry(ACCEPT_ENCODING)
-            .or_insert(const { HeaderValue::from_static("gzip, deflate, br, zstd") });
-        let prepared = request.url().map(|url| Decode { url, meta: request.meta().share() });
+        if !self.off {
+            request
+                .headers_mut()
+                .entry(ACCEPT_ENCODING)
+                .or_insert(const { HeaderValue::from_static("gzip, deflate, br, zstd") });
+        }
+        let prepared = request.url().map(|url| Decode { url, meta: request.meta().share(), off: self.off });
         Refusable::call(&mut self.inner, request, prepared)
     }
 }
@@ -94,6 +104,7 @@ where
 pub struct Decode {
     url: Arc<Url>,
     meta: Meta,
+    off: bool,
 }
 
 impl std::fmt::Debug for Decode {
@@ -107,8 +118,11 @@ impl<B: Body> After<B> for Decode {
 
     fn after(self, result: Result<Response<B>, Error>) -> Result<Response<DecodedBody<B>>, Error> {
         let mut response = result?;
-        let codings =
-            if response.body().is_end_stream() { Vec::new() } else { take_codings(response.headers_mut()) };
+        let codings = if self.off || response.body().is_end_stream() {
+            Vec::new()
+        } else {
+            take_codings(response.headers_mut())
+        };
         if codings.is_empty() {
             return Ok(response.map(|inner| DecodedBody { inner, decoding: None }));
         }
@@ -246,8 +260,8 @@ impl Decoding {
             tracing::debug!("the gzip trailer is missing or wrong");
             self.meta.append(DownloadFlags, Flag::BadTrailer);
         }
-        self.meta.count("httpcompression/response_count", 1);
-        self.meta.count("httpcompression/response_bytes", self.meter.total);
+        self.meta.count(format_args!("httpcompression/response_count"), 1);
+        self.meta.count(format_args!("httpcompression/response_bytes"), self.meter.total);
     }
 }
 

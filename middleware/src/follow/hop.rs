@@ -82,14 +82,14 @@ impl Hops {
             return Ok(None);
         }
         if !urls::is_http(&to) || urls::to_uri(&to).is_err() {
-            meta.count("redirect/unusable_location", 1);
+            meta.count(format_args!("redirect/unusable_location"), 1);
             tracing::debug!(scheme = to.scheme(), "not following: the target is no usable http(s) URL");
             return Ok(None);
         }
         let times = meta.get(RedirectTimes)?.unwrap_or(0).saturating_add(1);
         let ttl = meta.get(RedirectTtl)?.unwrap_or(self.max_times);
         if ttl == 0 || times > self.max_times {
-            meta.count("redirect/max_reached", 1);
+            meta.count(format_args!("redirect/max_reached"), 1);
             return Err(Error::new(
                 ErrorKind::TooManyRedirects,
                 format!("gave up after {} redirects", times - 1),

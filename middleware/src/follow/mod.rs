@@ -38,6 +38,8 @@ pub struct FollowUp {
     pub delay: Duration,
     /// What to add to the priority, in a crawler.
     pub priority_adjust: i32,
+    /// Whether the attempt failed as it would if the host were away; see [`Error::is_outage`].
+    pub outage: bool,
     /// Where to go instead; `None` repeats the request as it was.
     #[cfg(feature = "url")]
     pub hop: Option<Hop>,
@@ -371,7 +373,12 @@ where
                 return Poll::Ready(result);
             };
             this.attempt.meta().remove(DownloadFlags);
-            let Some(again) = this.again else { return Poll::Ready(Err(Error::deferred(follow_up))) };
+            let Some(again) = this.again else {
+                let by_status = Head::of(&result).map(|head| head.status.is_server_error());
+                let outage = by_status.unwrap_or_else(|| result.as_ref().is_err_and(Error::is_outage));
+                let deferred = Error::deferred(FollowUp { outage, ..follow_up });
+                return Poll::Ready(Err(result.err().into_iter().fold(deferred, Error::caused_by)));
+            };
             #[cfg(feature = "url")]
             if let Some(hop) = &follow_up.hop {
                 let mut request = again.spare.take();

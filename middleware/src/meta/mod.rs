@@ -205,6 +205,11 @@ impl Meta {
         }
     }
 
+    /// Whether a followed link would inherit anything.
+    pub fn has_sticky_keys(&self) -> bool {
+        self.contains(StickyKeys)
+    }
+
     /// The keys as they may be shown: without the private ones, and with secrets masked.
     pub fn printable(&self) -> Map<String, Value> {
         let secret = self.get(SecretKeys).ok().flatten().unwrap_or_default();
@@ -225,9 +230,9 @@ impl Meta {
     }
 
     /// Adds to a statistic, if this request is being counted.
-    pub fn count(&self, name: impl fmt::Display, amount: u64) {
+    pub fn count(&self, name: fmt::Arguments<'_>, amount: u64) {
         if let Some(stats) = self.0.stats.get() {
-            stats.add(format_args!("{name}"), amount);
+            stats.add(name, amount);
         }
     }
 
@@ -235,10 +240,15 @@ impl Meta {
     /// kept, since without it the new request would give away the user's address.
     pub fn for_side_request(&self) -> Self {
         let fresh = Self(Arc::new(Inner { stats: self.0.stats.clone(), ..Inner::default() }));
-        for name in ["proxy", "proxy_headers", "bindaddress"] {
-            fresh.copy_missing(self, name);
-        }
+        fresh.inherit_route(self);
         fresh
+    }
+
+    /// Copies the keys that hold the route of `cause`, unless they are set here already.
+    pub fn inherit_route(&self, cause: &Self) {
+        for name in ["proxy", "proxy_headers", "bindaddress"] {
+            self.copy_missing(cause, name);
+        }
     }
 
     /// Copies one key with the private state that keeps it safe.

@@ -140,6 +140,7 @@ pub const BUILT_IN: &[BuiltIn] = &[
     input("download_slot", Owner::Slot, "a string or a number"),
     input("download_timeout", Owner::Timeout, SECONDS),
     input("download_warnsize", Owner::SizeLimit, "a number of bytes"),
+    input("fingerprint_scope", Owner::Engine, "any value"),
     input("ftp_local_filename", Owner::Ftp, "a path"),
     input("ftp_passive", Owner::Ftp, BOOL),
     input("ftp_password", Owner::Ftp, TEXT),

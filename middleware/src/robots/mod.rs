@@ -154,7 +154,7 @@ impl Config {
                 .caused_by(cause.summary()),
         };
         tracing::debug!(agent, "{refusal}");
-        request.meta().count("robotstxt/forbidden", 1);
+        request.meta().count(format_args!("robotstxt/forbidden"), 1);
         Err(refusal)
     }
 
@@ -172,11 +172,11 @@ impl Config {
         request.headers_mut().extend(user_agent.map(|agent| (USER_AGENT, agent)));
         request.set_url(urls::parse(&format!("{}/robots.txt", urls::origin(url)))?)?;
         tracing::debug!(origin = %urls::origin(url), "fetching robots.txt");
-        meta.count("robotstxt/request_count", 1);
+        meta.count(format_args!("robotstxt/request_count"), 1);
         let result = RedirectLayer::new().layer(self.retry.layer(inner)).oneshot(request).await;
         let status = Head::of(&result).map(|head| head.status);
         if let Some(status) = status {
-            meta.count("robotstxt/response_count", 1);
+            meta.count(format_args!("robotstxt/response_count"), 1);
             meta.count(format_args!("robotstxt/response_status_count/{}", status.as_u16()), 1);
         }
         let rules = match (status, result.map(Response::into_body)) {
