@@ -1,0 +1,121 @@
+//! The filters that a request passes on its way into the frontier.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{
+    Fingerprint, Request, Url,
+    crawl::{Counting, Crawl},
+    frontier::Queued,
+    middleware::{
+        follow::{FollowUp, RedirectUrls},
+        offsite::AllowOffsite,
+        slot,
+    },
+    spider::IsStartRequest,
+};
+
+pub(crate) type Fingerprinter<V> = Box<dyn Fn(&Request<V>) -> Fingerprint + Send + Sync>;
+
+pub(crate) struct Admission<V> {
+    crawl: Arc<Crawl>,
+    fingerprint: Option<Fingerprinter<V>>,
+    url_length_limit: usize,
+    host_budget: u64,
+    spent: Mutex<HashMap<String, u64>>,
+}
+
+impl<V> Admission<V> {
+    pub(crate) fn new(crawl: Arc<Crawl>, fingerprint: Option<Fingerprinter<V>>) -> Self {
+        let (url_length_limit, host_budget) = (
+            crawl.settings.get_or_default("URLLENGTH_LIMIT"),
+            crawl.settings.get_or_default("HOST_PAGE_LIMIT"),
+        );
+        Self { crawl, fingerprint, url_length_limit, host_budget, spent: Mutex::default() }
+    }
+
+    /// A request from the spider, if it passes.
+    pub(crate) fn admit(&self, request: Request<V>) -> Option<Queued<V>> {
+        let mut queued = self.filter(request, false)?;
+        if !self.is_within_budget(&queued.request.url) {
+            self.crawl.stats().inc("host_page_limit/request_ignored_count");
+            return None;
+        }
+        // A key of the wrong type fails the request when its layer reads it.
+        let delay = slot::take_delay(&queued.request.meta).ok().flatten();
+        queued.not_before = delay.map(|delay| Instant::now() + delay);
+        queued.start = queued.request.source.is_none() && queued.request.meta.contains(IsStartRequest);
+        Some(queued)
+    }
+
+    /// The next attempt at a request: a retry always, and a redirect if it passes.
+    pub(crate) fn readmit(&self, mut request: Request<V>, follow_up: &FollowUp) -> Option<Queued<V>> {
+        request.priority = request.priority.saturating_add(follow_up.priority_adjust);
+        let mut queued = match &follow_up.hop {
+            None => Queued::new(request, None),
+            Some(hop) => {
+                request.redirect(hop);
+                self.filter(request, true)?
+            }
+        };
+        queued.not_before = (!follow_up.delay.is_zero()).then(|| Instant::now() + follow_up.delay);
+        Some(queued)
+    }
+
+    fn filter(&self, request: Request<V>, is_hop: bool) -> Option<Queued<V>> {
+        let (crawl, url) = (&self.crawl, &*request.url);
+        // The limit is against URLs that grow without end, which the user's own do not.
+        if self.url_length_limit != 0
+            && url.as_str().len() > self.url_length_limit
+            && request.source.is_some()
+        {
+            crawl.stats().inc("urllength/request_ignored_count");
+            tracing::info!(
+                "skipped a URL of over {} characters: {:.200}",
+                self.url_length_limit,
+                url.as_str()
+            );
+            return None;
+        }
+        let exempt = || {
+            request.dont_filter && !is_hop
+                || !matches!(request.meta.get(AllowOffsite), Ok(None | Some(false)))
+        };
+        if !crawl.offsite.allows(url) && !exempt() {
+            crawl.offsite.count_refusal(url, &Counting(crawl.stats().clone()));
+            return None;
+        }
+        if request.dont_filter || is_hop && returns(&request) {
+            return Some(Queued::new(request, None));
+        }
+        let fingerprint =
+            self.fingerprint.as_ref().map_or_else(|| request.fingerprint(), |own| own(&request));
+        if !crawl.seen.insert(fingerprint) {
+            crawl.duplicates.inc();
+            return None;
+        }
+        Some(Queued::new(request, Some(fingerprint)))
+    }
+
+    fn is_within_budget(&self, url: &Url) -> bool {
+        if self.host_budget == 0 {
+            return true;
+        }
+        let mut spent = self.spent.lock();
+        let spent = spent.entry(url.host_str().unwrap_or_default().to_owned()).or_default();
+        *spent += 1;
+        *spent <= self.host_budget
+    }
+}
+
+/// Whether a redirect leads back to a URL of its own chain, as a page that first sets a cookie does.
+fn returns<V>(request: &Request<V>) -> bool {
+    let (here, chain) = (Fingerprint::of_url(&request.url), request.meta.get(RedirectUrls).ok().flatten());
+    chain
+        .iter()
+        .flatten()
+        .any(|earlier| Url::parse(earlier).is_ok_and(|earlier| Fingerprint::of_url(&earlier) == here))
+}

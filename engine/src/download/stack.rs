@@ -1,0 +1,91 @@
+//! The order of the default stack.
+
+use bytes::Bytes;
+use http::Response;
+use http_body::Frame;
+use http_body_util::BodyExt;
+use tower::ServiceBuilder;
+use tower_http::map_response_body::MapResponseBodyLayer;
+
+use super::{Choices, Downloader, Downloads, Layers, counts::CountsLayer, layers};
+use crate::{
+    Settings, Stats,
+    middleware::{
+        FullBody,
+        latency::LatencyLayer,
+        local::LocalLayer,
+        meta::{Owner, Owners},
+        read_body::ReadBodyLayer,
+    },
+};
+
+impl Layers {
+    /// Requests pass from top to bottom.
+    pub(crate) fn stack(self, settings: &Settings, choices: Choices, stats: &Stats) -> Downloads {
+        let Choices { client, is_blocked, whole_stack, own, .. } = choices;
+        let concurrency = settings.get_or_default("CONCURRENT_REQUESTS");
+        if let Some(stack) = whole_stack {
+            return Downloads::new(stack, Owners::NONE, concurrency, stats);
+        }
+        let (allowed, received) = (self.offsite.clone(), stats.counter("downloader/response_bytes"));
+        let count_bytes = move |frame: Frame<Bytes>| {
+            received.add(frame.data_ref().map_or(0, |data| data.len() as u64));
+            frame
+        };
+        let is_blocked = move |response: &Response<FullBody>| {
+            is_blocked.as_ref().is_some_and(|is_blocked| is_blocked(response))
+        };
+
+        let each_attempt = ServiceBuilder::new()
+            .option_layer(self.cookies)
+            .layer(CountsLayer::new(stats))
+            // Above the body and the deadline: a place is held until the last byte, and waiting for it is free.
+            .layer(self.slots)
+            .option_layer(self.autothrottle)
+            // Beneath retry, since a cut or stalled body comes after the head.
+            .layer(ReadBodyLayer::new())
+            .layer(self.data_loss)
+            .layer(self.decompression)
+            .layer(self.size_limit)
+            .layer(MapResponseBodyLayer::new(move |body| BodyExt::map_frame(body, count_bytes.clone())))
+            .layer(self.timeout)
+            .layer(LatencyLayer::new())
+            // Beneath everything that makes a request of its own, so that none goes unrouted.
+            .layer(self.proxy)
+            .layer(self.bind_address)
+            .layer(LocalLayer::new())
+            .service(layers::client(settings, client).trust_hosts(move |host| allowed.lists(host)).build());
+        let each_attempt =
+            own.into_iter().rev().fold(Downloader::new(each_attempt), |inner, wrap| wrap(inner));
+
+        let stack = ServiceBuilder::new()
+            .layer(self.http_error)
+            .option_layer(self.redirect)
+            .option_layer(self.meta_refresh)
+            // Beneath redirects, so that a failed hop is repeated rather than the whole chain.
+            .option_layer(self.retry.map(|retry| retry.when(is_blocked)))
+            // Beneath the layers that repeat, so that each hop is judged afresh.
+            .layer(self.offsite)
+            // Above robots.txt, whose rules are chosen by the User-Agent.
+            .layer(self.headers)
+            .option_layer(self.robots)
+            .option_layer(self.referer)
+            .layer(self.auth)
+            .service(each_attempt);
+
+        let optional = [
+            Owner::Retry,
+            Owner::Redirect,
+            Owner::Robots,
+            Owner::RefererPolicy,
+            Owner::Cookies,
+            Owner::AutoThrottle,
+        ];
+        Downloads::new(
+            Downloader::new(stack),
+            optional.into_iter().fold(Owners::NONE, Owners::with),
+            concurrency,
+            stats,
+        )
+    }
+}
