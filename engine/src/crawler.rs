@@ -301,6 +301,7 @@ impl<S: Spider> Crawler<S> {
         let run = Run::new(Arc::clone(&crawl), Box::new(frontier), admission, stack, pipeline.clone());
         let result = run.complete(stream::iter(self.starts).flatten().boxed()).await;
 
+        crawl.downloads.close().await;
         let ending =
             if result.is_ok() { crawl.control.ending().cloned() } else { None }.unwrap_or(Ending::Failed);
         let breaches = self.expect.breaches(&stats);

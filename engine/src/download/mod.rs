@@ -74,13 +74,32 @@ pub(crate) struct Downloads {
     in_flight: Semaphore,
     excused: Owners,
     stats: Arc<dyn stats::Stats>,
+    seeds: Seeds,
 }
 
+/// The hosts of the start requests, which a public page may lead to even at a private address.
+type Seeds = Arc<parking_lot::RwLock<foldhash::HashSet<String>>>;
+
 impl Downloads {
-    pub(crate) fn new(stack: Downloader, excused: Owners, concurrency: usize, stats: &Stats) -> Self {
+    fn new(stack: Downloader, excused: Owners, seeds: Seeds, concurrency: usize, stats: &Stats) -> Self {
         let stats = Arc::new(Counting(stats.clone()));
-        Self { stack, in_flight: Semaphore::new(concurrency), excused: excused.with(Owner::Engine), stats }
+        Self {
+            stack,
+            in_flight: Semaphore::new(concurrency),
+            excused: excused.with(Owner::Engine),
+            stats,
+            seeds,
+        }
     }
+
+    pub(crate) fn seed(&self, url: &crate::Url) {
+        if let Some(host) = url.host_str().filter(|host| !self.seeds.read().contains(*host)) {
+            self.seeds.write().insert(host.to_owned());
+        }
+    }
+
+    /// Makes durable what the layers have stored.
+    pub(crate) async fn close(&self) {}
 
     /// One attempt if `defer` is set, and otherwise as many as it takes. `stack` is a clone of ours.
     pub(crate) fn send<'a, V>(

@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use tower::ServiceBuilder;
 use tower_http::map_response_body::MapResponseBodyLayer;
 
-use super::{Choices, Downloader, Downloads, Layers, counts::CountsLayer, layers};
+use super::{Choices, Downloader, Downloads, Layers, Seeds, counts::CountsLayer, layers};
 use crate::{
     Settings, Stats,
     middleware::{
@@ -25,9 +25,12 @@ impl Layers {
         let Choices { client, is_blocked, whole_stack, own, .. } = choices;
         let concurrency = settings.get_or_default("CONCURRENT_REQUESTS");
         if let Some(stack) = whole_stack {
-            return Downloads::new(stack, Owners::NONE, concurrency, stats);
+            return Downloads::new(stack, Owners::NONE, Seeds::default(), concurrency, stats);
         }
-        let (allowed, received) = (self.offsite.clone(), stats.counter("downloader/response_bytes"));
+        let (seeds, allowed) = (Seeds::default(), self.offsite.clone());
+        let seeded = Seeds::clone(&seeds);
+        let is_named = move |host: &str| allowed.lists(host) || seeded.read().contains(host);
+        let received = stats.counter("downloader/response_bytes");
         let count_bytes = move |frame: Frame<Bytes>| {
             received.add(frame.data_ref().map_or(0, |data| data.len() as u64));
             frame
@@ -54,7 +57,7 @@ impl Layers {
             .layer(self.proxy)
             .layer(self.bind_address)
             .layer(LocalLayer::new())
-            .service(layers::client(settings, client).trust_hosts(move |host| allowed.lists(host)).build());
+            .service(layers::client(settings, client).trust_hosts(is_named).build());
         let each_attempt =
             own.into_iter().rev().fold(Downloader::new(each_attempt), |inner, wrap| wrap(inner));
 
@@ -84,6 +87,7 @@ impl Layers {
         Downloads::new(
             Downloader::new(stack),
             optional.into_iter().fold(Owners::NONE, Owners::with),
+            seeds,
             concurrency,
             stats,
         )

@@ -139,6 +139,9 @@ impl<V, I> Out<V, I> {
         let leads_somewhere =
             request.resolve(self.page.as_deref()).inspect_err(|error| self.bad_request(error));
         self.adopt(&mut request);
+        if let (Some(crawl), None) = (&self.crawl, &self.source) {
+            crawl.downloads.seed(&request.url);
+        }
         leads_somewhere.ok()?.then_some(request)
     }
 
