@@ -1,8 +1,55 @@
 //! Telling public addresses from those of the user's own machine and network.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
 
 use url::{Host, Url};
+
+use crate::{Error, ErrorKind, Source};
+
+type Trust = dyn Fn(&str) -> bool + Send + Sync;
+
+/// Keeps public pages from leading to private addresses.
+#[derive(Clone)]
+pub(crate) struct Guard {
+    pub(crate) is_public: fn(IpAddr) -> bool,
+    pub(crate) trusted: Option<Arc<Trust>>,
+}
+
+impl Default for Guard {
+    fn default() -> Self {
+        Self { is_public, trusted: None }
+    }
+}
+
+impl Guard {
+    /// Refuses a private `address` for `url` if a public page led there, unless the user named the host.
+    #[inline]
+    pub(crate) fn check(&self, source: Option<&Source>, url: &Url, address: IpAddr) -> Result<(), Error> {
+        let refused = source
+            .is_some_and(|source| source.public && !(self.is_public)(address) && source.guards(url))
+            && !self.trusted.as_ref().is_some_and(|trusted| trusted(url.host_str().unwrap_or_default()));
+        if !refused {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::ForbiddenAddress,
+            format!("a public page led to the private address {address}"),
+        ))
+    }
+}
+
+/// The addresses that pass `check`, or its error if none does.
+pub(crate) fn allowed(
+    mut addresses: Vec<IpAddr>,
+    check: impl Fn(IpAddr) -> Result<(), Error>,
+) -> Result<Vec<IpAddr>, Error> {
+    let mut refusal = None;
+    addresses.retain(|address| check(*address).map_err(|error| refusal = Some(error)).is_ok());
+    refusal.filter(|_| addresses.is_empty()).map_or(Ok(addresses), Err)
+}
 
 /// Whether anyone on the internet could reach this address.
 pub(crate) fn is_public(address: IpAddr) -> bool {

@@ -81,6 +81,9 @@ impl AuthLayer {
             "one user would get another's pages",
         )?;
         let url = request.url()?;
+        if !urls::is_http(&url) {
+            return Ok(());
+        }
         let own = request.extensions().get().map(|meta| own_credentials(meta, &url)).transpose()?.flatten();
         let in_url = || {
             urls::userinfo(&url).map(|(user, password)| (credentials::basic(&user, &password, false), true))

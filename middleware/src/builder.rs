@@ -23,6 +23,12 @@ pub trait CrawlBuilderExt<L>: Into<ServiceBuilder<L>> {
         self.into().layer(crate::bind_address::BindAddressLayer::new())
     }
 
+    /// Adds [`CacheLayer`](crate::cache::CacheLayer).
+    #[cfg(feature = "cache")]
+    fn cache(self) -> ServiceBuilder<Stack<crate::cache::CacheLayer, L>> {
+        self.into().layer(crate::cache::CacheLayer::new())
+    }
+
     /// Adds [`CookiesLayer`](crate::cookies::CookiesLayer).
     #[cfg(feature = "cookies")]
     fn cookies(self) -> ServiceBuilder<Stack<crate::cookies::CookiesLayer, L>> {
@@ -45,6 +51,12 @@ pub trait CrawlBuilderExt<L>: Into<ServiceBuilder<L>> {
     #[cfg(feature = "default-headers")]
     fn default_headers(self) -> ServiceBuilder<Stack<crate::default_headers::DefaultHeadersLayer, L>> {
         self.into().layer(crate::default_headers::DefaultHeadersLayer::new())
+    }
+
+    /// Adds [`FtpLayer`](crate::ftp::FtpLayer).
+    #[cfg(feature = "ftp")]
+    fn ftp(self) -> ServiceBuilder<Stack<crate::ftp::FtpLayer, L>> {
+        self.into().layer(crate::ftp::FtpLayer::new())
     }
 
     /// Adds [`HttpErrorLayer`](crate::http_error::HttpErrorLayer).
@@ -108,6 +120,12 @@ pub trait CrawlBuilderExt<L>: Into<ServiceBuilder<L>> {
     #[cfg(feature = "robots")]
     fn robots(self) -> ServiceBuilder<Stack<crate::robots::RobotsLayer, L>> {
         self.into().layer(crate::robots::RobotsLayer::new())
+    }
+
+    /// Adds [`S3Layer`](crate::s3::S3Layer).
+    #[cfg(feature = "s3")]
+    fn s3(self) -> ServiceBuilder<Stack<crate::s3::S3Layer, L>> {
+        self.into().layer(crate::s3::S3Layer::new())
     }
 
     /// Adds [`SizeLimitLayer`](crate::size_limit::SizeLimitLayer).

@@ -8,6 +8,8 @@ pub mod auth;
 pub mod autothrottle;
 #[cfg(feature = "bind-address")]
 pub mod bind_address;
+#[cfg(feature = "cache")]
+pub mod cache;
 #[cfg(feature = "client")]
 pub mod client;
 #[cfg(feature = "cookies")]
@@ -18,6 +20,8 @@ pub mod data_loss;
 pub mod decompression;
 #[cfg(feature = "default-headers")]
 pub mod default_headers;
+#[cfg(feature = "ftp")]
+pub mod ftp;
 #[cfg(feature = "http-error")]
 pub mod http_error;
 #[cfg(feature = "latency")]
@@ -38,6 +42,8 @@ pub mod referer;
 pub mod retry;
 #[cfg(feature = "robots")]
 pub mod robots;
+#[cfg(feature = "s3")]
+pub mod s3;
 #[cfg(feature = "size-limit")]
 pub mod size_limit;
 #[cfg(feature = "slot")]
@@ -71,6 +77,8 @@ mod limits;
 mod retry_after;
 #[cfg(feature = "url")]
 mod source;
+#[cfg(any(feature = "client", feature = "ftp"))]
+mod tcp;
 mod trip;
 
 pub use body::{Body, FullBody, Replay};

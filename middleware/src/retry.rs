@@ -116,7 +116,7 @@ impl RetryLayer {
     pub fn new() -> Self {
         let config = Config {
             times: 2,
-            codes: [500, 502, 503, 504, 522, 524, 408, 429].into(),
+            codes: retry_after::RETRIED_STATUSES.into(),
             priority_adjust: -1,
             give_up_level: LogLevel::Error,
             backoff: Duration::from_millis(500),

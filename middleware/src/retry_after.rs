@@ -1,8 +1,11 @@
-//! The `Retry-After` header.
+//! What a response says about trying again: its status and `Retry-After`.
 
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, StatusCode, header};
+
+/// The statuses that are retried, unless the user says otherwise.
+pub(crate) const RETRIED_STATUSES: [u16; 8] = [500, 502, 503, 504, 522, 524, 408, 429];
 
 /// The longest that a server can make us wait, unless the user says otherwise.
 pub(crate) const DEFAULT_CAP: Duration = Duration::from_secs(300);

@@ -46,8 +46,12 @@ impl SizeLimitLayer {
     }
 
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<Measure, Error> {
-        Trip::enter(request, Owner::SizeLimit);
         let limits = self.0.for_request(request.extensions().get())?;
+        let _trip = Trip::enter(request, Owner::SizeLimit);
+        #[cfg(feature = "ftp")]
+        {
+            _trip.limits = limits;
+        }
         tracing::debug!(max = limits.max, warn = limits.warn, "limiting the body");
         Ok(Measure(Meter { limits, url: request.url()?, total: 0 }))
     }

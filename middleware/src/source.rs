@@ -49,6 +49,14 @@ impl Source {
         *self.home == urls::origin(url)
     }
 
+    /// Whether `url` may not be at a private address: this response was public, and the chain did not start
+    /// on that host.
+    pub(crate) fn guards(&self, url: &Url) -> bool {
+        self.public
+            && !self.is_home(url)
+            && !Url::parse(&self.home).is_ok_and(|home| home.host_str() == url.host_str())
+    }
+
     /// Checks that this response may lead to the scheme of `url`: an HTTP one leads only to HTTP, an
     /// FTP or S3 one also to its own scheme, and a local one anywhere.
     ///

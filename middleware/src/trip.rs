@@ -27,6 +27,8 @@ pub(crate) struct Trip {
     pub(crate) source: Option<Arc<Source>>,
     #[cfg(feature = "url")]
     pub(crate) route: Route,
+    #[cfg(feature = "ftp")]
+    pub(crate) limits: crate::limits::Limits,
     #[cfg(feature = "slot")]
     pub(crate) crawl_delay: Option<std::time::Duration>,
     #[cfg(feature = "autothrottle")]

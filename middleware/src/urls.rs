@@ -11,7 +11,8 @@ use crate::{Error, ErrorKind};
 
 /// What Scrapy escapes in a query although browsers do not.
 const QUERY: &AsciiSet = &CONTROLS.add(b'{').add(b'}').add(b'|').add(b'^').add(b'`').add(b'\\');
-const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+pub(crate) const UNRESERVED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// What no request line can carry.
 const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>');
 

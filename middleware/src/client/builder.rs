@@ -8,7 +8,7 @@ use rustls::pki_types::CertificateDer;
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 
 use super::{
-    Client, Shared, Trust,
+    Client, Shared,
     dial::{Connector, Dialer, Io},
     pool::Pool,
     tls::{Tls, TlsOptions},
@@ -22,8 +22,7 @@ pub struct ClientBuilder {
     connector_does_tls: bool,
     max_connections: usize,
     idle_timeout: Duration,
-    is_public: fn(IpAddr) -> bool,
-    trusted: Option<Box<Trust>>,
+    guard: address::Guard,
 }
 
 impl Default for ClientBuilder {
@@ -34,8 +33,7 @@ impl Default for ClientBuilder {
             connector_does_tls: false,
             max_connections: 512,
             idle_timeout: Duration::from_secs(60),
-            is_public: address::is_public,
-            trusted: None,
+            guard: address::Guard::default(),
         }
     }
 }
@@ -107,14 +105,14 @@ impl ClientBuilder {
     /// Lets public pages lead to the hosts for which `is_trusted` is true, even at a private address.
     #[must_use]
     pub fn trust_hosts(mut self, is_trusted: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
-        self.trusted = Some(Box::new(is_trusted));
+        self.guard.trusted = Some(Arc::new(is_trusted));
         self
     }
 
     /// Replaces the test of whether an address is public.
     #[must_use]
     pub fn public_addresses(mut self, is_public: fn(IpAddr) -> bool) -> Self {
-        self.is_public = is_public;
+        self.guard.is_public = is_public;
         self
     }
 
@@ -123,8 +121,7 @@ impl ClientBuilder {
         Client(Arc::new(Shared {
             pool: Pool::new(self.max_connections, self.idle_timeout),
             dialer: Dialer::new(Tls::new(self.tls), self.connector, self.connector_does_tls),
-            is_public: self.is_public,
-            trusted: self.trusted,
+            guard: self.guard,
         }))
     }
 }

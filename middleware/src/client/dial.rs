@@ -21,7 +21,7 @@ use hyper_util::{
     rt::TokioIo,
 };
 use parking_lot::Mutex;
-use tokio::{io::BufReader, net::TcpSocket, time::Instant};
+use tokio::{io::BufReader, time::Instant};
 use tower::{Service, ServiceExt, service_fn, util::BoxCloneSyncService};
 use url::{Host, Url};
 
@@ -31,7 +31,7 @@ use super::{
     pool::Key,
     tls::{Purpose, Tls},
 };
-use crate::{BoxError, Error, ErrorKind, address, route::Route, urls};
+use crate::{BoxError, Error, ErrorKind, address, route::Route, tcp, urls};
 
 pub(super) type Connector = BoxCloneSyncService<Uri, Io, BoxError>;
 
@@ -118,12 +118,14 @@ impl Dialer {
             (Some(connector), None) => connector.clone().oneshot(uri).await.map_err(failed)?,
             (None, _) => {
                 let addresses =
-                    allowed(self.resolve(url).await.map_err(|cause| failed(cause.into()))?, check)?;
+                    address::allowed(self.resolve(url).await.map_err(|cause| failed(cause.into()))?, check)?;
                 let port = uri.port_u16().unwrap_or_default();
                 let addresses: Vec<_> = addresses.into_iter().map(|ip| SocketAddr::new(ip, port)).collect();
                 match bind {
                     Some(local) => {
-                        connect_from(local, &addresses).await?.map_err(|cause| failed(cause.into()))?
+                        // hyper-util's connector cannot bind a port, and does not say which step failed.
+                        let stream = tcp::connect_from(local, &addresses).await?;
+                        Io::new(TokioIo::new(stream.map_err(|cause| failed(cause.into()))?))
                     }
                     None => {
                         let mut tcp = HttpConnector::new_with_resolver(service_fn(move |_| {
@@ -179,30 +181,6 @@ impl Dialer {
 }
 
 type Check<'a> = dyn Fn(IpAddr) -> Result<(), Error> + Sync + 'a;
-
-/// The addresses that pass `check`, or its error if none does.
-fn allowed(mut addresses: Vec<IpAddr>, check: &Check<'_>) -> Result<Vec<IpAddr>, Error> {
-    let mut refusal = None;
-    addresses.retain(|address| check(*address).map_err(|error| refusal = Some(error)).is_ok());
-    refusal.filter(|_| addresses.is_empty()).map_or(Ok(addresses), Err)
-}
-
-/// hyper-util's connector cannot bind a port, and does not say which step failed. The outer error is the bind's.
-async fn connect_from(local: SocketAddr, addresses: &[SocketAddr]) -> Result<io::Result<Io>, Error> {
-    let unusable =
-        |cause| Error::new(ErrorKind::Bind, format!("cannot connect from {local}")).caused_by(cause);
-    let mut last = None;
-    for address in addresses.iter().filter(|address| address.is_ipv4() == local.is_ipv4()) {
-        let socket =
-            if local.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }.map_err(unusable)?;
-        socket.set_reuseaddr(local.port() != 0).and_then(|()| socket.bind(local)).map_err(unusable)?;
-        match socket.connect(*address).await.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) {
-            Ok(stream) => return Ok(Ok(Io::new(TokioIo::new(stream)))),
-            Err(error) => last = Some(error),
-        }
-    }
-    last.map(Err).ok_or_else(|| unusable(io::Error::other("the host has no address of that family")))
-}
 
 /// The scheme, host and port of a URL, with the port spelled out.
 fn endpoint(url: &Url) -> Result<Uri, Error> {

@@ -43,13 +43,10 @@ const MOST_RESENDS: usize = 5;
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 
-type Trust = dyn Fn(&str) -> bool + Send + Sync;
-
 struct Shared {
     pool: Pool,
     dialer: Dialer,
-    is_public: fn(IpAddr) -> bool,
-    trusted: Option<Box<Trust>>,
+    guard: address::Guard,
 }
 
 impl Client {
@@ -127,7 +124,8 @@ impl Exchange {
         match self.send(request).await {
             Ok((mut response, peer)) => {
                 tracing::debug!(status = response.status().as_u16(), version = ?response.version(), ?peer, "received");
-                let public = peer.or_else(|| address::literal(&self.url)).is_none_or(self.shared.is_public);
+                let public =
+                    peer.or_else(|| address::literal(&self.url)).is_none_or(self.shared.guard.is_public);
                 response.extensions_mut().insert(Arrival { url: self.url, public });
                 self.meta.map(|meta| response.extensions_mut().insert(meta));
                 Ok(response)
@@ -228,22 +226,8 @@ impl Exchange {
         Ok(())
     }
 
-    /// Refuses a private address if a public page led here, unless the user named the host.
     fn check_address(&self, address: IpAddr) -> Result<(), Error> {
-        let Some(source) =
-            self.source.as_ref().filter(|source| source.public && !(self.shared.is_public)(address))
-        else {
-            return Ok(());
-        };
-        let host = self.url.host_str().unwrap_or_default();
-        let seeded = Url::parse(&source.home).is_ok_and(|home| home.host_str() == Some(host));
-        if seeded || self.shared.trusted.as_ref().is_some_and(|trusted| trusted(host)) {
-            return Ok(());
-        }
-        Err(Error::new(
-            ErrorKind::ForbiddenAddress,
-            format!("a public page led to the private address {address}"),
-        ))
+        self.shared.guard.check(self.source.as_deref(), &self.url, address)
     }
 }
 

@@ -97,6 +97,7 @@ struct Inner {
 struct State {
     entries: Entries,
     blame: Option<Blame>,
+    rejection: Option<Blame>,
 }
 
 /// The low bits hold the owner that an input key needs; one of the others is picked by the name.
@@ -281,12 +282,17 @@ impl Meta {
         self.0.state.lock().blame = Some(blame);
     }
 
+    /// The same for the cache, which must then forget the response.
+    pub(crate) fn on_rejection(&self, forget: Option<Blame>) {
+        self.0.state.lock().rejection = forget;
+    }
+
     /// Judges the current attempt a failure.
     pub(crate) fn blame(&self) {
-        let blame = self.0.state.lock().blame.take();
-        if let Some(blame) = blame {
-            blame(self);
-        }
+        let mut state = self.0.state.lock();
+        let hooks = [state.blame.take(), state.rejection.take()];
+        drop(state);
+        hooks.into_iter().flatten().for_each(|hook| hook(self));
     }
 
     /// The first input key that none of `present` owns.
@@ -331,7 +337,7 @@ impl Clone for Meta {
         let state = self.0.state.lock();
         Self(Arc::new(Inner {
             marks: AtomicU64::new(self.0.marks.load(Relaxed)),
-            state: Mutex::new(State { entries: state.entries.clone(), blame: None }),
+            state: Mutex::new(State { entries: state.entries.clone(), ..State::default() }),
             stats: self.0.stats.clone(),
         }))
     }

@@ -1,7 +1,7 @@
 //! Sends requests through an HTTP, HTTPS or SOCKS5 proxy.
 //!
 //! The request's key comes first, then the layer's pool, then the environment's `http_proxy`,
-//! `https_proxy`, `all_proxy` and `no_proxy`. A SOCKS5 proxy is given host names, so DNS does not leak.
+//! `https_proxy`, `ftp_proxy`, `all_proxy` and `no_proxy`. A SOCKS5 proxy is given host names, so DNS does not leak.
 //! Credentials and proxy headers reach the proxy alone: for HTTPS they go on `CONNECT`.
 
 mod pool;
@@ -59,8 +59,8 @@ pub struct ProxyLayer {
 }
 
 struct Environment {
-    /// The proxies for http and https, as the variables have them.
-    proxies: [Option<String>; 2],
+    /// The proxies for http, https and ftp, as the variables have them.
+    proxies: [Option<String>; 3],
     /// Asked only whether `no_proxy` exempts a host.
     matcher: Matcher,
 }
@@ -93,8 +93,8 @@ impl ProxyLayer {
                 .find_map(|name| lookup(&name));
             value.filter(|value| !value.trim().is_empty())
         };
-        let proxies =
-            ["http_proxy", "https_proxy"].map(|name| variable(name).or_else(|| variable("all_proxy")));
+        let proxies = ["http_proxy", "https_proxy", "ftp_proxy"]
+            .map(|name| variable(name).or_else(|| variable("all_proxy")));
         let environment = proxies.iter().any(Option::is_some).then(|| {
             let matcher = Matcher::builder()
                 .all("http://proxy")
@@ -122,8 +122,8 @@ impl ProxyLayer {
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<Watch, Error> {
         Trip::enter(request, Owner::Proxy).must_precede(
             Owner::Proxy,
-            &[Owner::Ftp, Owner::S3],
-            "its requests would not be routed rightly",
+            &[Owner::Ftp],
+            "FTP would go direct",
         )?;
         let given_header = request.headers_mut().remove(PROXY_AUTHORIZATION);
         let named = trip::read(request, Proxy)?;
@@ -184,8 +184,13 @@ impl ProxyLayer {
 
     fn for_environment(&self, uri: &http::Uri) -> Option<&str> {
         let environment = self.environment.as_ref()?;
-        environment.matcher.intercept(uri)?;
-        environment.proxies[usize::from(uri.scheme_str() == Some("https"))].as_deref()
+        let scheme =
+            ["http", "https", "ftp"].into_iter().position(|scheme| Some(scheme) == uri.scheme_str())?;
+        let proxy = environment.proxies[scheme].as_deref()?;
+        // The matcher knows only HTTP.
+        let host =
+            http::Uri::builder().scheme("http").authority(uri.authority()?.clone()).path_and_query("/");
+        environment.matcher.intercept(&host.build().ok()?).map(|_| proxy)
     }
 
     /// Records the proxy in `meta` without its credentials, and gives it those that were kept for it.
