@@ -4,6 +4,8 @@ pub mod download;
 pub mod page;
 pub mod settings;
 pub mod spider;
+#[cfg(feature = "spider-file")]
+pub mod spider_file;
 
 mod admission;
 mod crawl;

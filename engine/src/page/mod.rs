@@ -38,6 +38,8 @@ pub use self::refresh::MetaRefresh;
 pub use self::selection::{Node, Selection};
 pub use self::sitemap::{Sitemap, SitemapEntry, SitemapError};
 use self::tree::{MAX_MARKUP, Tree};
+#[cfg(feature = "spider-file")]
+pub(crate) use self::{selection::extract, xpath::normalize_space};
 
 /// A response with its URL. Its text is decoded, and its tree built, on first use.
 ///

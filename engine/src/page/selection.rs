@@ -290,7 +290,7 @@ impl<'a> Node<'a> {
     }
 }
 
-fn extract(regex: &Regex, text: &str, matches: usize) -> Vec<String> {
+pub(crate) fn extract(regex: &Regex, text: &str, matches: usize) -> Vec<String> {
     if regex.capture_names().any(|name| name == Some("extract")) {
         return Vec::from_iter(
             regex.captures(text).and_then(|groups| Some(groups.name("extract")?.as_str().into())),

@@ -114,6 +114,13 @@ impl Page {
         microdata::items(self)
     }
 
+    /// The microdata items of one `itemtype`, such as `Product`, however deep they are nested.
+    pub fn microdata_of(&self, kind: &str) -> Vec<Value> {
+        let mut found = Vec::new();
+        json_ld::of_type(&self.microdata().into(), kind, &mut found);
+        found
+    }
+
     /// The `<meta>` properties of OpenGraph (`og:`, `article:`, `product:` and so on) and Twitter.
     pub fn open_graph(&self) -> OpenGraph {
         const PREFIXES: [&str; 9] =

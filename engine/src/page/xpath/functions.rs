@@ -266,7 +266,7 @@ fn round(number: f64) -> f64 {
 }
 
 /// Trims the text and turns each run of whitespace in it into one space.
-pub(in crate::page) fn normalize_space(text: &str) -> String {
+pub(crate) fn normalize_space(text: &str) -> String {
     let mut normal = String::with_capacity(text.len());
     for word in text.split_ascii_whitespace() {
         if !normal.is_empty() {

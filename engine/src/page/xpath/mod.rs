@@ -11,7 +11,7 @@ mod value;
 
 pub(super) use ast::Program;
 pub(super) use eval::Evaluator;
-pub(super) use functions::normalize_space;
+pub(crate) use functions::normalize_space;
 pub(super) use node::{Id, XML_NAMESPACE};
 pub(super) use parser::parse;
 pub(super) use value::Value;
