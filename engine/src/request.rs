@@ -213,16 +213,20 @@ impl<V> Request<V> {
             _ => Url::clone(&self.url),
         };
         // Credentials move to where they are masked, and kept to their origin.
-        if let Some((user, password)) = urls::userinfo(&url) {
-            if !self.meta.contains(HttpUser) && urls::is_http(&url) {
+        if let Some((user, password)) =
+            urls::userinfo(&url).filter(|_| urls::is_http(&url) || url.scheme() == "ftp")
+        {
+            if url.scheme() == "ftp" {
+                for (name, value) in [("ftp_user", user), ("ftp_password", password)] {
+                    self.meta.set_json(name, self.meta.get_json(name).unwrap_or(value.into()));
+                }
+            } else if !self.meta.contains(HttpUser) {
                 self.meta.set(HttpUser, user);
                 self.meta.set(HttpPass, password);
                 self.meta.stick(HttpUser);
                 self.meta.stick(HttpPass);
             }
-            if urls::is_http(&url) {
-                url = Url::parse(&urls::printable(&url))?;
-            }
+            url = Url::parse(&urls::printable(&url))?;
         }
         self.url = Arc::new(if verbatim { url } else { urls::escape(url) });
         urls::to_uri(&self.url)?;

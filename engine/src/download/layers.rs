@@ -6,7 +6,7 @@ use http::{HeaderName, HeaderValue, Response, header::USER_AGENT};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Downloader, MetaRefreshLayer};
+use super::{Downloader, MetaRefreshLayer, optional};
 use crate::{
     Error, Settings,
     middleware::{
@@ -74,6 +74,12 @@ pub(crate) struct Layers {
     pub(super) timeout: TimeoutLayer,
     pub(super) proxy: ProxyLayer,
     pub(super) bind_address: BindAddressLayer,
+    #[cfg(feature = "cache")]
+    pub(super) cache: Option<crate::middleware::cache::CacheLayer>,
+    #[cfg(feature = "ftp")]
+    pub(super) ftp: crate::middleware::ftp::FtpLayer,
+    #[cfg(feature = "s3")]
+    pub(super) s3: crate::middleware::s3::S3Layer,
 }
 
 impl Layers {
@@ -117,6 +123,8 @@ impl Layers {
             .max_delay(s.duration("AUTOTHROTTLE_MAX_DELAY"))
             .target_concurrency(s.get("AUTOTHROTTLE_TARGET_CONCURRENCY")?);
         let redirect = RedirectLayer::new().max_times(hops.max_times).priority_adjust(hops.priority_adjust);
+        #[cfg(not(feature = "cache"))]
+        optional::no_cache(s)?;
         Ok(Self {
             http_error: HttpErrorLayer::new()
                 .allow_all(on("HTTPERROR_ALLOW_ALL"))
@@ -146,6 +154,13 @@ impl Layers {
                 .get::<Option<LocalAddress>>("DOWNLOAD_BIND_ADDRESS")?
                 .into_iter()
                 .fold(BindAddressLayer::new(), BindAddressLayer::address),
+            #[cfg(feature = "ftp")]
+            ftp: optional::ftp(s)?,
+            #[cfg(feature = "s3")]
+            s3: optional::s3(s)?,
+            // Last, since it makes a folder.
+            #[cfg(feature = "cache")]
+            cache: optional::cache(s)?,
         })
     }
 
@@ -156,6 +171,18 @@ impl Layers {
         }
         fn turn_on<L: Clone + 'static>(place: &mut Option<L>, layer: &dyn Any) -> bool {
             layer.downcast_ref::<L>().map(|layer| place.insert(layer.clone())).is_some()
+        }
+        #[cfg(feature = "cache")]
+        if turn_on(&mut self.cache, layer) {
+            return true;
+        }
+        #[cfg(feature = "ftp")]
+        if put(&mut self.ftp, layer) {
+            return true;
+        }
+        #[cfg(feature = "s3")]
+        if put(&mut self.s3, layer) {
+            return true;
         }
         put(&mut self.http_error, layer)
             || turn_on(&mut self.redirect, layer)

@@ -3,6 +3,7 @@
 mod counts;
 mod layers;
 mod meta_refresh;
+mod optional;
 mod stack;
 
 use std::{
@@ -75,6 +76,8 @@ pub(crate) struct Downloads {
     excused: Owners,
     stats: Arc<dyn stats::Stats>,
     seeds: Seeds,
+    #[cfg(feature = "cache")]
+    cache: Option<crate::middleware::cache::CacheLayer>,
 }
 
 /// The hosts of the start requests, which a public page may lead to even at a private address.
@@ -89,6 +92,8 @@ impl Downloads {
             excused: excused.with(Owner::Engine),
             stats,
             seeds,
+            #[cfg(feature = "cache")]
+            cache: None,
         }
     }
 
@@ -99,7 +104,14 @@ impl Downloads {
     }
 
     /// Makes durable what the layers have stored.
-    pub(crate) async fn close(&self) {}
+    pub(crate) async fn close(&self) {
+        #[cfg(feature = "cache")]
+        if let Some(cache) = self.cache.clone()
+            && let Ok(Err(error)) = tokio::task::spawn_blocking(move || cache.flush()).await
+        {
+            tracing::error!("{error:#}");
+        }
+    }
 
     /// One attempt if `defer` is set, and otherwise as many as it takes. `stack` is a clone of ours.
     pub(crate) fn send<'a, V>(

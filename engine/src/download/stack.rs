@@ -39,9 +39,24 @@ impl Layers {
             is_blocked.as_ref().is_some_and(|is_blocked| is_blocked(response))
         };
 
+        #[cfg(not(feature = "cache"))]
+        let cache = tower::layer::util::Identity::new();
+        #[cfg(feature = "cache")]
+        let cache = tower::util::option_layer(self.cache.clone());
+        #[cfg(not(feature = "ftp"))]
+        let ftp = tower::layer::util::Identity::new();
+        #[cfg(feature = "ftp")]
+        let ftp = self.ftp.trust_hosts(is_named.clone());
+        #[cfg(not(feature = "s3"))]
+        let s3 = tower::layer::util::Identity::new();
+        #[cfg(feature = "s3")]
+        let s3 = self.s3;
+
         let each_attempt = ServiceBuilder::new()
             .option_layer(self.cookies)
             .layer(CountsLayer::new(stats))
+            // Beneath credentials and cookies, which are part of its key; above the slots, so that a hit costs no delay.
+            .layer(cache)
             // Above the body and the deadline: a place is held until the last byte, and waiting for it is free.
             .layer(self.slots)
             .option_layer(self.autothrottle)
@@ -53,10 +68,12 @@ impl Layers {
             .layer(MapResponseBodyLayer::new(move |body| BodyExt::map_frame(body, count_bytes.clone())))
             .layer(self.timeout)
             .layer(LatencyLayer::new())
+            .layer(s3)
             // Beneath everything that makes a request of its own, so that none goes unrouted.
             .layer(self.proxy)
             .layer(self.bind_address)
             .layer(LocalLayer::new())
+            .layer(ftp)
             .service(layers::client(settings, client).trust_hosts(is_named).build());
         let each_attempt =
             own.into_iter().rev().fold(Downloader::new(each_attempt), |inner, wrap| wrap(inner));
@@ -82,14 +99,14 @@ impl Layers {
             Owner::Robots,
             Owner::RefererPolicy,
             Owner::Cookies,
+            Owner::Cache,
             Owner::AutoThrottle,
         ];
-        Downloads::new(
-            Downloader::new(stack),
-            optional.into_iter().fold(Owners::NONE, Owners::with),
-            seeds,
-            concurrency,
-            stats,
-        )
+        let excused = optional.into_iter().fold(Owners::NONE, Owners::with);
+        Downloads {
+            #[cfg(feature = "cache")]
+            cache: self.cache,
+            ..Downloads::new(Downloader::new(stack), excused, seeds, concurrency, stats)
+        }
     }
 }
