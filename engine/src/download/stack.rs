@@ -31,10 +31,8 @@ impl Layers {
         let seeded = Seeds::clone(&seeds);
         let is_named = move |host: &str| allowed.lists(host) || seeded.read().contains(host);
         let received = stats.counter("downloader/response_bytes");
-        let count_bytes = move |frame: Frame<Bytes>| {
-            received.add(frame.data_ref().map_or(0, |data| data.len() as u64));
-            frame
-        };
+        let count_bytes =
+            move |frame: &Frame<Bytes>| received.add(frame.data_ref().map_or(0, |data| data.len() as u64));
         let is_blocked = move |response: &Response<FullBody>| {
             is_blocked.as_ref().is_some_and(|is_blocked| is_blocked(response))
         };
@@ -65,7 +63,7 @@ impl Layers {
             .layer(self.data_loss)
             .layer(self.decompression)
             .layer(self.size_limit)
-            .layer(MapResponseBodyLayer::new(move |body| BodyExt::map_frame(body, count_bytes.clone())))
+            .layer(MapResponseBodyLayer::new(move |body| BodyExt::inspect_frame(body, count_bytes.clone())))
             .layer(self.timeout)
             .layer(LatencyLayer::new())
             .layer(s3)

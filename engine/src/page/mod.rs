@@ -56,8 +56,11 @@ pub struct Page {
 
 impl Page {
     /// Wraps a response whose body has been read and decompressed. `url` is where it came from in
-    /// the end, after any redirects.
-    pub fn new(url: Arc<Url>, response: Response<Bytes>) -> Self {
+    /// the end, after any redirects. Its fragment is dropped.
+    pub fn new(mut url: Arc<Url>, response: Response<Bytes>) -> Self {
+        if url.fragment().is_some() {
+            Arc::make_mut(&mut url).set_fragment(None);
+        }
         Self {
             url,
             response,

@@ -76,3 +76,16 @@ async fn with_a_pool_nothing_goes_direct_and_a_block_page_moves_to_the_next_prox
     assert_eq!(proxied.iter().map(|request| request.path()).collect::<Vec<_>>(), ["/robots.txt", "/", "/"]);
     assert_ne!(proxied[1].listener(), proxied[2].listener());
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_default_stack_refuses_a_declared_size_at_once_and_drops_the_fragment() {
+    let server = Server::in_memory();
+    server.route("/big", Reply::ok().body([0; 5000]).stall_after(1));
+    server.route("/small", "ok");
+    let crawler = in_memory(&server, recorder())
+        .start("http://a.example/big", ())
+        .start("http://a.example/small#top", ());
+    let (items, report) = collect(crawler.set("DOWNLOAD_MAXSIZE", 1000)).await;
+    assert_eq!(items, ["http://a.example/small"]);
+    assert_eq!(report.stats.count("request_failed_reasons_count/too_large"), 1);
+}
