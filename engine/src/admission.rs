@@ -10,6 +10,7 @@ use crate::{
     Fingerprint, Request, Url,
     crawl::{Counting, Crawl},
     frontier::Queued,
+    job::Carried,
     middleware::{
         follow::{FollowUp, RedirectUrls},
         offsite::AllowOffsite,
@@ -20,26 +21,65 @@ use crate::{
 
 pub(crate) type Fingerprinter<V> = Box<dyn Fn(&Request<V>) -> Fingerprint + Send + Sync>;
 
+/// Names the `dont_filter` requests of one page, or of the start, by where they come from. A job that does
+/// that work again after a crash then knows them, as it knows other requests by their fingerprints.
+pub(crate) struct Lineage {
+    parent: Fingerprint,
+    children: u64,
+}
+
+impl Lineage {
+    pub(crate) fn new(parent: Fingerprint) -> Self {
+        Self { parent, children: 0 }
+    }
+
+    fn name<V>(&mut self, child: &Request<V>) -> Fingerprint {
+        self.children += 1;
+        self.parent.and(self.children.to_le_bytes()).and(child.fingerprint().0.to_le_bytes())
+    }
+}
+
 pub(crate) struct Admission<V> {
     crawl: Arc<Crawl>,
     fingerprint: Option<Fingerprinter<V>>,
+    is_job: bool,
     url_length_limit: usize,
     host_budget: u64,
-    spent: Mutex<HashMap<String, u64>>,
+    spent: Arc<Mutex<HashMap<String, u64>>>,
 }
 
 impl<V> Admission<V> {
-    pub(crate) fn new(crawl: Arc<Crawl>, fingerprint: Option<Fingerprinter<V>>) -> Self {
+    pub(crate) fn new(crawl: Arc<Crawl>, fingerprint: Option<Fingerprinter<V>>, is_job: bool) -> Self {
         let (url_length_limit, host_budget) = (
             crawl.settings.get_or_default("URLLENGTH_LIMIT"),
             crawl.settings.get_or_default("HOST_PAGE_LIMIT"),
         );
-        Self { crawl, fingerprint, url_length_limit, host_budget, spent: Mutex::default() }
+        Self { crawl, fingerprint, is_job, url_length_limit, host_budget, spent: Arc::default() }
+    }
+
+    pub(crate) fn lineage_of_starts(&self) -> Option<Lineage> {
+        self.is_job.then(|| Lineage::new(Fingerprint::of("start")))
+    }
+
+    /// What each host has used of `HOST_PAGE_LIMIT`.
+    pub(crate) fn carried(&self) -> Option<Carried> {
+        let (saved, restored) = (Arc::clone(&self.spent), Arc::clone(&self.spent));
+        (self.host_budget != 0).then(|| {
+            Carried::new(
+                "host page counts",
+                move || serde_json::to_vec(&*saved.lock()).ok(),
+                move |bytes| Ok(serde_json::from_slice(bytes).map(|spent| *restored.lock() = spent)?),
+            )
+        })
     }
 
     /// A request from the spider, if it passes.
-    pub(crate) fn admit(&self, request: Request<V>) -> Option<Queued<V>> {
+    pub(crate) fn admit(&self, request: Request<V>, lineage: &mut Option<Lineage>) -> Option<Queued<V>> {
         let mut queued = self.filter(request, false)?;
+        if let (None, Some(lineage)) = (queued.fingerprint, lineage) {
+            queued.fingerprint =
+                Some(Some(lineage.name(&queued.request)).filter(|id| self.crawl.seen.insert(*id))?);
+        }
         if !self.is_within_budget(&queued.request.url) {
             self.crawl.stats().inc("host_page_limit/request_ignored_count");
             return None;

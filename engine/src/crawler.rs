@@ -1,24 +1,22 @@
 //! Putting a crawl together.
 
-use std::{any::Any, collections::BTreeMap, fmt, sync::Arc};
+mod launch;
+
+use std::{any::Any, collections::BTreeMap, fmt, path::Path, sync::Arc};
 
 use futures_util::{Stream, StreamExt, stream};
 use http::Response;
 use serde_json::Value;
-use tokio::time::Instant;
-use tower::{Layer, Service, ServiceBuilder, ServiceExt};
+use tower::{Layer, Service, ServiceExt};
 
 use crate::{
-    BoxError, Control, Ending, Error, Expect, Fingerprint, IntoTarget, Report, Request, Rule, Settings,
-    Sitemaps, Spider,
-    admission::{Admission, Fingerprinter},
-    crawl::Crawl,
-    download::{Choices, Downloader, Layers},
-    frontier::{MemoryFrontier, Order},
+    BoxError, Control, Error, Expect, Fingerprint, IntoTarget, Request, Rule, Settings, Sitemaps, Spider,
+    admission::Fingerprinter,
+    download::{Choices, Downloader},
     middleware::{Body, FullBody, client::ClientBuilder, read_body::ReadBodyLayer},
-    pipeline::{BoxPipeline, Context, Feed, FeedDefaults, Outcome},
-    run::{Run, Starts},
-    spider::{Call, Callbacks, DepthLayer, Out, RulesLayer, SpiderService, StartLayer},
+    pipeline::{BoxPipeline, Feed},
+    run::Starts,
+    spider::{Call, Out, RulesLayer, SpiderService},
 };
 
 type Stack<S> = SpiderService<<S as Spider>::Visit, <S as Spider>::Item>;
@@ -138,6 +136,16 @@ impl<S: Spider> Crawler<S> {
         self
     }
 
+    /// Keeps the crawl in this directory, so that running it again resumes it; see [`job`](crate::job). It
+    /// sets `JOBDIR`.
+    pub fn job_dir(mut self, path: impl AsRef<Path>) -> Self {
+        match path.as_ref().to_str() {
+            Some(path) => return self.set("JOBDIR", path),
+            None => self.note(Err(Error::config("JOBDIR", "its path is not UTF-8"))),
+        }
+        self
+    }
+
     /// Gives the spider an argument, which a callback reads with [`Out::arg`].
     pub fn arg(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.args.insert(name.into(), value.into());
@@ -241,85 +249,6 @@ impl<S: Spider> Crawler<S> {
 
     fn note(&mut self, result: Result<(), Error>) {
         self.mistake = self.mistake.take().or(result.err());
-    }
-
-    /// Crawls until nothing is left, or until told to stop.
-    ///
-    /// # Errors
-    /// If it cannot start, or a sink or the start requests fail. A failed request is not an error.
-    pub async fn run(self) -> Result<Report, Error> {
-        let Self { spider, settings, control, choices, .. } = self;
-        self.mistake.map_or(Ok(()), Err)?;
-        let (stats, started) = (control.stats().clone(), Instant::now());
-        let layers = Layers::new(&settings, &choices)?;
-        let order = if settings.get("BREADTH_FIRST")? { Order::OldestFirst } else { Order::NewestFirst };
-        let frontier = MemoryFrontier::new(
-            layers.slots.clone(),
-            order,
-            settings.duration("HOST_OUTAGE_TIMEOUT"),
-            &stats,
-        );
-        let depth = DepthLayer::new(&stats)
-            .limit(settings.get("DEPTH_LIMIT")?)
-            .priority(settings.get("DEPTH_PRIORITY")?);
-        let depth = depth.verbose(settings.get("DEPTH_STATS_VERBOSE")?);
-        let feeds =
-            FeedDefaults::from_settings(|name| settings.get(name).ok())?.feeds(&settings.get("FEEDS")?)?;
-        let sticky_keys: Vec<String> = settings.get("STICKY_META_KEYS")?;
-        let links_are_just_urls =
-            self.fingerprint.is_none() && self.spider_layers.is_empty() && sticky_keys.is_empty();
-        let crawl = Arc::new(Crawl {
-            args: self.args,
-            offsite: layers.offsite.clone(),
-            downloads: layers.stack(&settings, choices, &stats),
-            seen: Default::default(),
-            sticky_keys,
-            memo: links_are_just_urls.then(Default::default),
-            duplicates: stats.counter("dupefilter/filtered"),
-            offsite_links: stats.counter("offsite/filtered"),
-            settings,
-            control,
-        });
-
-        let inner = ServiceBuilder::new()
-            .option_layer(self.sitemaps)
-            .layer(self.rules)
-            .service(Callbacks(Arc::clone(&spider)));
-        let inner =
-            self.spider_layers.into_iter().rev().fold(SpiderService::new(inner), |inner, wrap| wrap(inner));
-        let stack =
-            SpiderService::new(ServiceBuilder::new().layer(StartLayer::new()).layer(depth).service(inner));
-
-        let context =
-            Context::new(spider.name()).with_settings(crawl.settings.values()).with_stats(stats.clone());
-        #[cfg(feature = "files")]
-        let context = context.with_extension(Arc::clone(&crawl) as Arc<dyn crate::pipeline::Fetcher>);
-        let pipeline = self.pipeline.sinks(self.feeds).sinks(feeds).open(context).await?;
-        stats.set("start_time", jiff::Timestamp::now().to_string());
-
-        let admission = Admission::new(Arc::clone(&crawl), self.fingerprint);
-        let run = Run::new(Arc::clone(&crawl), Box::new(frontier), admission, stack, pipeline.clone());
-        let result = run.complete(stream::iter(self.starts).flatten().boxed()).await;
-
-        crawl.downloads.close().await;
-        let ending =
-            if result.is_ok() { crawl.control.ending().cloned() } else { None }.unwrap_or(Ending::Failed);
-        let breaches = self.expect.breaches(&stats);
-        let closed = pipeline
-            .close(match ending {
-                _ if stats.count("page_count") == 0 && stats.count("item_scraped_count") == 0 => {
-                    Outcome::Failed
-                }
-                Ending::Finished | Ending::Closed(_) => Outcome::Succeeded,
-                Ending::Shutdown | Ending::HostsAway => Outcome::Interrupted,
-                Ending::Failed => Outcome::Failed,
-            })
-            .await;
-        stats.set("finish_reason", if closed.is_ok() { ending.as_str() } else { Ending::Failed.as_str() });
-        stats.set("finish_time", jiff::Timestamp::now().to_string());
-        stats.set("elapsed_time_seconds", started.elapsed().as_secs_f64());
-        let items = result.and(closed.map_err(Error::from))?;
-        Ok(Report { ending, stats, items_failed: items.failed, dead_letters: items.dead_letters, breaches })
     }
 }
 

@@ -103,6 +103,22 @@ impl Seen {
         self.shard(fingerprint).lock().insert(fingerprint)
     }
 
+    /// Forgets them all. This and `trim` are for a set that is only a cache of one kept elsewhere.
+    #[cfg(feature = "redis")]
+    pub(crate) fn clear(&self) {
+        self.trim(0);
+    }
+
+    /// Forgets enough to leave no more than `most`.
+    #[cfg(feature = "redis")]
+    pub(crate) fn trim(&self, most: usize) {
+        self.0
+            .iter()
+            .map(Mutex::lock)
+            .filter(|set| set.len() > most / self.0.len())
+            .for_each(|mut set| set.clear());
+    }
+
     fn shard(&self, fingerprint: Fingerprint) -> &Mutex<FingerprintSet> {
         &self.0[(fingerprint.0 >> 64) as usize % self.0.len()]
     }

@@ -13,11 +13,17 @@ pub enum Error {
     Pipeline(pipeline::Error),
     /// The source of the start requests failed.
     Start(BoxError),
+    /// The job directory or Redis was refused, or could not be read or written.
+    Job(String),
 }
 
 impl Error {
     pub(crate) fn config(about: impl fmt::Display, cause: impl fmt::Display) -> Self {
         Self::Config(format!("{about}: {cause:#}"))
+    }
+
+    pub(crate) fn job(about: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self::Job(format!("{about}: {cause:#}"))
     }
 }
 
@@ -30,7 +36,7 @@ impl From<pipeline::Error> for Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Config(message) => f.write_str(message),
+            Self::Config(message) | Self::Job(message) => f.write_str(message),
             Self::Pipeline(error) => error.fmt(f),
             Self::Start(error) => write!(f, "cannot read the start requests: {error}"),
         }

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 pub mod download;
+pub mod job;
 pub mod page;
 pub mod settings;
 pub mod spider;
@@ -19,7 +20,7 @@ mod request;
 mod run;
 mod target;
 
-pub use crawl::Control;
+pub use crawl::{Control, HostLoad};
 pub use crawler::Crawler;
 pub use dedup::{Fingerprint, FingerprintScope, VerbatimUrl};
 pub use error::Error;

@@ -10,6 +10,8 @@ use crate::Stats;
 pub enum Ending {
     /// Nothing was left to do.
     Finished,
+    /// Its job was finished before this run, which changed nothing.
+    AlreadyFinished,
     /// It was told to from outside, such as by Ctrl-C.
     Shutdown,
     /// A `CLOSESPIDER_*` limit was reached, or a callback asked, for this reason.
@@ -25,6 +27,7 @@ impl Ending {
     pub fn as_str(&self) -> &str {
         match self {
             Self::Finished => "finished",
+            Self::AlreadyFinished => "already_finished",
             Self::Shutdown => "shutdown",
             Self::Closed(reason) => reason,
             Self::HostsAway => "hosts_away",

@@ -4,8 +4,11 @@
 //! callback and the pipeline itself, so nothing is handed between threads. Only if that has to wait does
 //! it become a task of its own, and the bytes that such tasks hold are what slows the downloads.
 
+mod outcome;
+
 use std::{
     panic::AssertUnwindSafe,
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
@@ -14,7 +17,6 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, stream::BoxStream};
-use http::{Method, Response};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
@@ -22,17 +24,20 @@ use tokio::{
     time::{sleep, timeout_at},
 };
 use tower::{Service, ServiceExt};
+use tracing::Instrument;
 
+use self::outcome::{Downloaded, Results, health};
 use crate::{
-    BoxError, Ending, Error, Failure, Meta, Out, Page, Request,
-    admission::Admission,
+    BoxError, Ending, Error, Meta, Out, Request,
+    admission::{Admission, Lineage},
     crawl::Crawl,
     download::Downloader,
     error::panic_text,
-    frontier::{Frontier, Health, LaneId, Next, Probe, Queued},
+    frontier::{Frontier, Health, Lease, Next, Probe, Queued, Ticket},
     middleware::{
-        self, ErrorKind, FullBody, Source,
+        self, ErrorKind, Source,
         retry::{DontRetry, RetryTimes},
+        urls,
     },
     pipeline::{Counter, Running},
     spider::{Call, Input, SpiderService, Visit, spider_error},
@@ -47,33 +52,31 @@ tokio::task_local! {
 }
 
 pub(crate) type Starts<V> = BoxStream<'static, Result<Request<V>, BoxError>>;
-type Downloaded = Result<Response<FullBody>, middleware::Error>;
 
 pub(crate) struct Run<V, I> {
     crawl: Arc<Crawl>,
-    frontier: Box<dyn Frontier<V>>,
-    admission: Admission<V>,
+    frontier: Arc<dyn Frontier<V>>,
+    admission: Arc<Admission<V>>,
     spider: SpiderService<V, I>,
     pipeline: Running<I>,
     /// Only the idle worker that holds this watches the frontier and the clock.
     watch: tokio::sync::Mutex<()>,
-    changed: Notify,
     /// Notified when the feeder of start requests may have room again.
     drained: Notify,
     waiting_bytes: AtomicUsize,
     most_waiting_bytes: usize,
     waiting_pages: Mutex<JoinSet<()>>,
     limits: Vec<(&'static str, Counter, u64)>,
-    responses: Counter,
-    pages: Counter,
-    error: Mutex<Option<Error>>,
+    results: Results,
+    enqueued: Counter,
+    dequeued: Counter,
 }
 
 impl<V: Visit, I: Send + 'static> Run<V, I> {
     pub(crate) fn new(
         crawl: Arc<Crawl>,
-        frontier: Box<dyn Frontier<V>>,
-        admission: Admission<V>,
+        frontier: Arc<dyn Frontier<V>>,
+        admission: Arc<Admission<V>>,
         spider: SpiderService<V, I>,
         pipeline: Running<I>,
     ) -> Arc<Self> {
@@ -83,8 +86,10 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
             ("closespider_itemcount", "item_scraped_count"),
             ("closespider_errorcount", "spider_exceptions/count"),
         ];
+        // A limit is for this run, whatever the job has counted before.
         let limit = |(reason, name): (&'static str, &str)| {
-            (reason, stats.counter(name), settings.get_or_default(&reason.to_uppercase()))
+            let most: u64 = settings.get_or_default(&reason.to_uppercase());
+            (most != 0).then(|| (reason, stats.counter(name), stats.count(name).saturating_add(most)))
         };
         Arc::new(Self {
             frontier,
@@ -92,21 +97,20 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
             spider,
             pipeline,
             watch: tokio::sync::Mutex::default(),
-            changed: Notify::new(),
             drained: Notify::new(),
             waiting_bytes: AtomicUsize::new(0),
             most_waiting_bytes: settings.get_or_default("SCRAPER_SLOT_MAX_ACTIVE_SIZE"),
             waiting_pages: Mutex::default(),
-            limits: limits.into_iter().map(limit).filter(|(_, _, most)| *most != 0).collect(),
-            responses: stats.counter("response_received_count"),
-            pages: stats.counter("page_count"),
-            error: Mutex::default(),
+            limits: limits.into_iter().filter_map(limit).collect(),
+            results: Results::new(Arc::clone(&crawl)),
+            enqueued: stats.counter("scheduler/enqueued"),
+            dequeued: stats.counter("scheduler/dequeued"),
             crawl,
         })
     }
 
     /// Runs until nothing is left or the crawl is told to end, and then until nothing is in flight.
-    pub(crate) async fn complete(self: Arc<Self>, starts: Starts<V>) -> Result<(), Error> {
+    pub(crate) async fn complete(self: Arc<Self>, starts: Starts<V>) {
         let (control, timeout) = (&self.crawl.control, self.crawl.settings.duration("CLOSESPIDER_TIMEOUT"));
         let mut workers = JoinSet::new();
         for _ in 0..self.crawl.settings.get_or_default::<usize>("CONCURRENT_REQUESTS") {
@@ -119,48 +123,70 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
             () = self.feed(starts).then(|()| std::future::pending()) => {}
             Some(Err(died)) = workers.join_next() => std::panic::resume_unwind(died.into_panic()),
         }
-        self.changed.notify_one();
+        self.crawl.changed.notify_one();
         while workers.join_next().await.is_some() {}
         let mut waiting = std::mem::take(&mut *self.waiting_pages.lock());
         while waiting.join_next().await.is_some() {}
-        if self.frontier.abandoned() > 0 {
-            self.crawl.stats().add("outage/abandoned", self.frontier.abandoned() as u64);
-        }
-        self.error.lock().take().map_or(Ok(()), Err)
     }
 
     async fn feed(&self, starts: Starts<V>) {
-        let mut batches = starts.ready_chunks(1024);
+        let (mut batches, mut lineage) = (starts.ready_chunks(1024), self.admission.lineage_of_starts());
         while let Some(batch) = batches.next().await {
-            let requests = batch
-                .into_iter()
-                .map_while(|request| request.map_err(|cause| self.fail(Error::Start(cause))).ok());
+            let mut error = None;
+            let requests =
+                batch.into_iter().map_while(|request| request.map_err(|cause| error = Some(cause)).ok());
+            let input = Input::Start(requests.collect());
             let out = Out::new(Some(Arc::clone(&self.crawl)), None, Meta::new(), None);
-            self.take_output(
-                self.spider.clone().oneshot(Call { input: Input::Start(requests.collect()), out }),
-                None,
-            )
-            .await;
-            self.changed.notify_one();
+            let output = self.spider.clone().oneshot(Call { input, out });
+            let taken = self.take_output(output, None, &mut lineage, None).await;
+            // The starts stay open, so that a job reads them again.
+            if let Some(error) = taken.err().or(error.map(Error::Start)) {
+                return self.crawl.fail(error);
+            }
+            self.crawl.changed.notify_one();
             while self.frontier.queued_starts() >= MOST_QUEUED_STARTS {
                 self.drained.notified().await;
             }
+            // A long run of duplicates never has to wait, and checkpoints share this task.
+            tokio::task::yield_now().await;
         }
         self.frontier.close_starts();
-        self.changed.notify_one();
+        self.crawl.changed.notify_one();
     }
 
     async fn work(self: Arc<Self>) {
         let (mut stack, mut spider) = (self.crawl.downloads.stack.clone(), self.spider.clone());
         loop {
             match self.next().await {
-                Next::Download(lane, request) => {
-                    let result = self.download(&mut stack, &request).await;
-                    if let Some((request, result)) = self.settle(lane, request, result) {
-                        self.deliver(&mut spider, request, result).await;
-                    } else {
-                        self.finish();
-                    }
+                Next::Download(lease, request) => {
+                    self.dequeued.inc();
+                    let span = tracing::debug_span!(
+                        "request",
+                        method = %request.http_method(),
+                        url = %urls::printable(&request.url)
+                    );
+                    let handle = async {
+                        let result = self.download(&mut stack, &request).await;
+                        match self.settle(lease, request, result) {
+                            Some((request, result)) => {
+                                self.deliver(&mut spider, lease.ticket, request, result).await
+                            }
+                            None => self.finish(),
+                        }
+                    };
+                    pin!(handle).instrument(span).await;
+                }
+                Next::Unreadable(lease, cause) => {
+                    tracing::error!(
+                        "kept a stored request as failed, since this spider cannot read it: {cause}"
+                    );
+                    self.crawl.stats().inc("request_failed_count");
+                    self.crawl.stats().inc("job/unreadable");
+                    self.frontier.release(lease.lane, Health::Unknown);
+                    lease.ticket.inspect(|ticket| self.frontier.mark_failed(*ticket));
+                    self.replace(lease, None);
+                    self.finish();
+                    tokio::task::coop::consume_budget().await;
                 }
                 Next::Probe(lane, Probe { url, meta }) => {
                     meta.set(DontRetry, true);
@@ -168,7 +194,7 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
                     request.meta = meta;
                     let result = self.download(&mut stack, &request).await;
                     self.frontier.release(lane, health(&request, &result));
-                    self.changed.notify_one();
+                    self.crawl.changed.notify_one();
                 }
                 Next::Wait(_) | Next::Done => return,
             }
@@ -176,7 +202,7 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
     }
 
     /// The next thing to do, or `Done`.
-    async fn next(&self) -> Next<V> {
+    async fn next(&self) -> Next<Request<V>> {
         let mut watch = None;
         loop {
             let until = match self.crawl.control.ending() {
@@ -198,8 +224,8 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
             self.drained.notify_one();
             match (&watch, until) {
                 (None, _) => watch = Some(self.watch.lock().await),
-                (Some(_), Some(until)) => drop(timeout_at(until, self.changed.notified()).await),
-                (Some(_), None) => self.changed.notified().await,
+                (Some(_), Some(until)) => drop(timeout_at(until, self.crawl.changed.notified()).await),
+                (Some(_), None) => self.crawl.changed.notified().await,
             }
         }
     }
@@ -215,14 +241,14 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
     /// Frees the slot, and queues the request again unless its result is final.
     fn settle(
         &self,
-        lane: LaneId,
+        lease: Lease,
         mut request: Request<V>,
         result: Downloaded,
     ) -> Option<(Request<V>, Downloaded)> {
         let health = health(&request, &result);
         let is_down = matches!(health, Health::Down { .. });
         let follow_up = result.as_ref().err().and_then(middleware::Error::follow_up);
-        let again = if self.frontier.release(lane, health) && is_down {
+        let again = if self.frontier.release(lease.lane, health) && is_down {
             // The attempt does not count, and the next probe is another request.
             if let (Some(_), Ok(Some(times))) = (follow_up, request.meta.get(RetryTimes)) {
                 request.meta.set(RetryTimes, times.saturating_sub(1));
@@ -234,7 +260,7 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
         } else {
             return Some((request, result));
         };
-        self.frontier.push(again.into_iter().collect());
+        self.replace(lease, again);
         None
     }
 
@@ -242,11 +268,15 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
     async fn deliver(
         self: &Arc<Self>,
         spider: &mut SpiderService<V, I>,
+        ticket: Option<Ticket>,
         request: Request<V>,
         result: Downloaded,
     ) {
         let bytes = result.as_ref().map_or(0, |response| response.body().len()).max(1024);
-        let call = self.call_for(request, result);
+        if let (Some(ticket), Err(_)) = (ticket, &result) {
+            self.frontier.mark_failed(ticket);
+        }
+        let call = self.results.call_for(request, result);
         let (run, source) = (Arc::clone(self), call.out.source.clone());
         let called = match spider.ready().await {
             Ok(spider) => std::panic::catch_unwind(AssertUnwindSafe(|| spider.call(call)))
@@ -254,82 +284,56 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
             Err(error) => Err(error),
         };
         let mut rest = Box::pin(async move {
-            run.take_output(async { called?.await }, source).await;
+            let (mut lineage, ticket) = ticket.map(|ticket| (Lineage::new(ticket.id), ticket.number)).unzip();
+            if let Err(error) = run.take_output(async { called?.await }, source, &mut lineage, ticket).await {
+                run.crawl.fail(error);
+            }
             run.finish();
         });
         if futures_util::poll!(&mut rest).is_pending() {
             self.waiting_bytes.fetch_add(bytes, SeqCst);
             let (run, mut waiting) = (Arc::clone(self), self.waiting_pages.lock());
             while waiting.try_join_next().is_some() {}
-            waiting.spawn(rest.map(move |()| {
+            waiting.spawn(rest.in_current_span().map(move |()| {
                 run.waiting_bytes.fetch_sub(bytes, SeqCst);
-                run.changed.notify_one();
+                run.crawl.changed.notify_one();
             }));
-            self.changed.notify_one();
+            self.crawl.changed.notify_one();
         }
     }
 
-    fn call_for(
-        &self,
-        Request { visit, meta, url, source, .. }: Request<V>,
-        result: Downloaded,
-    ) -> Call<V, I> {
-        let describe = |headers: &_, extensions: &_| {
-            Arc::new(Source::new(Arc::clone(&url), headers, extensions, source.as_deref()))
-        };
-        let (input, page, source) = match result {
-            Ok(mut response) => {
-                self.responses.inc();
-                self.pages.inc();
-                let source = describe(response.headers(), response.extensions());
-                response.extensions_mut().get_or_insert_with(|| meta.share());
-                let page = Arc::new(Page::new(url, response.map(|body| body.0)));
-                (Input::Page(Arc::clone(&page), visit), page, source)
-            }
-            Err(error) => {
-                let stats = self.crawl.stats();
-                stats.inc("request_failed_count");
-                stats.inc(&format!("request_failed_reasons_count/{}", error.kind()));
-                if error.kind() == ErrorKind::RobotsForbidden && std::error::Error::source(&error).is_none() {
-                    stats.inc("robotstxt/forbidden_by_rule");
-                }
-                let response =
-                    error.response().inspect(|_| self.responses.inc()).cloned().unwrap_or_default();
-                let source = describe(response.headers(), response.extensions());
-                // An errback's relative URLs are resolved against the URL that failed.
-                let page = Arc::new(Page::new(Arc::clone(&url), response));
-                (Input::Failure(Failure { error, url, meta: meta.share() }, visit), page, source)
-            }
-        };
-        Call { input, out: Out::new(Some(Arc::clone(&self.crawl)), Some(page), meta, Some(source)) }
-    }
-
-    /// Queues the requests that the spider gives, and waits until the sinks have its items.
+    /// Queues the requests that the spider gives, and waits until the sinks have its items. The ticket
+    /// comes last, so a checkpoint that acknowledges a page has its links too.
     async fn take_output(
         &self,
         output: impl Future<Output = Result<Out<V, I>, BoxError>>,
         source: Option<Arc<Source>>,
-    ) {
-        let output = AssertUnwindSafe(output)
-            .catch_unwind()
-            .await
-            .unwrap_or_else(|panic| Err(panic_text(&*panic).into()));
-        let Out { items, requests, meta, page, .. } = match output {
-            Ok(out) => out,
-            Err(error) => {
-                return spider_error(self.crawl.stats(), source.as_deref().map(Source::url), "layer", &error);
-            }
-        };
+        lineage: &mut Option<Lineage>,
+        ticket: Option<u64>,
+    ) -> Result<(), Error> {
+        let output = AssertUnwindSafe(output).catch_unwind().await;
+        let output = output.unwrap_or_else(|panic| Err(panic_text(&*panic).into()));
+        let Out { items, requests, meta, page, .. } = output.unwrap_or_else(|error| {
+            spider_error(self.crawl.stats(), source.as_deref().map(Source::url), "layer", &error);
+            Out::new(None, None, Meta::new(), None)
+        });
         drop(page);
         let admitted: Vec<_> =
-            requests.into_iter().filter_map(|request| self.admission.admit(request)).collect();
+            requests.into_iter().filter_map(|request| self.admission.admit(request, lineage)).collect();
         if !admitted.is_empty() {
-            self.frontier.push(admitted);
+            self.enqueued.add(admitted.len() as u64);
+            self.frontier.push(admitted)?;
         }
-        if !items.is_empty()
-            && let Err(error) = CAUSE.scope((meta, source), self.pipeline.process(items, None)).await
-        {
-            self.fail(error.into());
+        if !items.is_empty() || ticket.is_some() {
+            CAUSE.scope((meta, source), self.pipeline.process(items, ticket)).await?;
+        }
+        Ok(())
+    }
+
+    fn replace(&self, lease: Lease, successor: Option<Queued<V>>) {
+        self.enqueued.add(successor.is_some().into());
+        if let Err(error) = self.frontier.replace(lease.ticket, successor) {
+            self.crawl.fail(error);
         }
     }
 
@@ -338,35 +342,6 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
         if let Some((reason, ..)) = self.limits.iter().find(|(_, counter, most)| counter.get() >= *most) {
             self.crawl.control.end(Ending::Closed((*reason).into()));
         }
-        self.changed.notify_one();
-    }
-
-    fn fail(&self, error: Error) {
-        self.error.lock().get_or_insert(error);
-        self.crawl.control.end(Ending::Failed);
-    }
-}
-
-/// What a download says about its host.
-fn health<V>(request: &Request<V>, result: &Downloaded) -> Health {
-    let url = || Arc::clone(&request.url);
-    match result {
-        Ok(_) => Health::Up(
-            (request.http_method() == Method::GET).then(|| Probe { url: url(), meta: request.meta.share() }),
-        ),
-        Err(error) if error.follow_up().map_or_else(|| error.is_outage(), |follow_up| follow_up.outage) => {
-            let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-            let refused = causes
-                .filter_map(|cause| cause.downcast_ref::<middleware::Error>())
-                .any(|cause| cause.kind() == ErrorKind::Connect);
-            Health::Down { url: url(), refused }
-        }
-        Err(error)
-            if error.status().is_some()
-                || error.follow_up().is_some_and(|follow_up| follow_up.hop.is_some()) =>
-        {
-            Health::Up(None)
-        }
-        Err(_) => Health::Unknown,
+        self.crawl.changed.notify_one();
     }
 }

@@ -1,21 +1,12 @@
 //! The frontier of a crawl that keeps nothing.
 
-use std::time::Duration;
-
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{
-    Frontier, Health, LaneId, Next, Order, Queued,
-    scheduler::{Scheduler, Turn},
-};
-use crate::{Request, Stats, middleware::slot::SlotLayer, pipeline::Counter};
+use super::{Frontier, Health, LaneId, Lease, Next, Policy, Queue, Queued, Scheduler, Ticket, Turn};
+use crate::{Error, HostLoad, Request};
 
-pub(crate) struct MemoryFrontier<V> {
-    state: Mutex<State<V>>,
-    enqueued: Counter,
-    dequeued: Counter,
-}
+pub(crate) struct MemoryFrontier<V>(Mutex<State<V>>);
 
 struct State<V> {
     scheduler: Scheduler<(Request<V>, bool)>,
@@ -25,43 +16,42 @@ struct State<V> {
 }
 
 impl<V> MemoryFrontier<V> {
-    pub(crate) fn new(slots: SlotLayer, order: Order, outage_timeout: Duration, stats: &Stats) -> Self {
-        let scheduler = Scheduler::new(slots, order, outage_timeout, stats.clone());
-        Self {
-            state: Mutex::new(State { scheduler, in_work: 0, queued_starts: 0, starts_closed: false }),
-            enqueued: stats.counter("scheduler/enqueued"),
-            dequeued: stats.counter("scheduler/dequeued"),
-        }
+    pub(crate) fn new(policy: Policy) -> Self {
+        Self(Mutex::new(State {
+            scheduler: Scheduler::new(policy),
+            in_work: 0,
+            queued_starts: 0,
+            starts_closed: false,
+        }))
     }
 }
 
 impl<V: Send> Frontier<V> for MemoryFrontier<V> {
-    fn push(&self, requests: Vec<Queued<V>>) {
-        self.enqueued.add(requests.len() as u64);
-        let state = &mut *self.state.lock();
-        for Queued { request, not_before, start, .. } in requests {
-            let lane = state
-                .scheduler
-                .lane(&SlotLayer::name_for(&request.url, Some(&request.meta)).unwrap_or_default());
+    fn push(&self, requests: Vec<Queued<V>>) -> Result<(), Error> {
+        let state = &mut *self.0.lock();
+        for queued in requests {
+            let lane = state.scheduler.lane(&queued.slot());
+            let Queued { request, not_before, start, .. } = queued;
             let rank = state.scheduler.rank(request.priority, start);
             state.queued_starts += usize::from(start);
             state.scheduler.push(lane, rank, not_before, (request, start));
         }
+        Ok(())
     }
 
-    fn next(&self) -> Next<V> {
-        let state = &mut *self.state.lock();
+    fn next(&self) -> Next<Request<V>> {
+        let state = &mut *self.0.lock();
         loop {
             match state.scheduler.pop(Instant::now()) {
                 Turn::Take(lane, (request, start)) => {
                     (state.in_work, state.queued_starts) =
                         (state.in_work + 1, state.queued_starts - usize::from(start));
-                    self.dequeued.inc();
-                    return Next::Download(lane, request);
+                    return Next::Download(Lease { lane, ticket: None }, request);
                 }
                 Turn::Probe(lane, probe) => return Next::Probe(lane, probe),
                 Turn::Abandon((_, start)) => state.queued_starts -= usize::from(start),
-                Turn::Wait(_) if state.starts_closed && state.in_work == 0 && state.scheduler.is_empty() => {
+                Turn::Unshelve(lane, _) => state.scheduler.unshelved(lane, 0, None),
+                Turn::Wait(_) if state.starts_closed && state.in_work == 0 && state.scheduler.len() == 0 => {
                     return Next::Done;
                 }
                 Turn::Wait(until) => return Next::Wait(until),
@@ -69,23 +59,37 @@ impl<V: Send> Frontier<V> for MemoryFrontier<V> {
         }
     }
 
+    fn replace(&self, _: Option<Ticket>, successor: Option<Queued<V>>) -> Result<(), Error> {
+        self.push(successor.into_iter().collect())
+    }
+}
+
+impl<V: Send> Queue for MemoryFrontier<V> {
     fn release(&self, lane: LaneId, health: Health) -> bool {
-        self.state.lock().scheduler.release(lane, health)
+        self.0.lock().scheduler.release(lane, health)
     }
 
     fn finish(&self) {
-        self.state.lock().in_work -= 1;
+        self.0.lock().in_work -= 1;
     }
 
     fn close_starts(&self) {
-        self.state.lock().starts_closed = true;
+        self.0.lock().starts_closed = true;
     }
 
     fn queued_starts(&self) -> usize {
-        self.state.lock().queued_starts
+        self.0.lock().queued_starts
     }
 
-    fn abandoned(&self) -> usize {
-        self.state.lock().scheduler.abandoned()
+    fn abandoned(&self) -> u64 {
+        self.0.lock().scheduler.abandoned()
+    }
+
+    fn queued(&self) -> u64 {
+        self.0.lock().scheduler.len() as u64
+    }
+
+    fn busiest(&self, most: usize) -> Vec<HostLoad> {
+        self.0.lock().scheduler.busiest(most)
     }
 }
