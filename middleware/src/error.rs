@@ -293,7 +293,8 @@ pub(crate) fn status_text(status: StatusCode) -> String {
 
 /// A proxy's address without anything before its last `@`. It need not be a valid URL.
 pub(crate) fn without_userinfo(url: &str) -> String {
-    let start = url.find("://").map_or(0, |at| at + 3);
+    let is_scheme = |at: &usize| url[..*at].bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let start = url.find("://").filter(is_scheme).map_or(0, |at| at + 3);
     match url[start..].rfind('@') {
         Some(at) => format!("{}{}", &url[..start], &url[start + at + 1..]),
         None => url.to_owned(),

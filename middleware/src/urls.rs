@@ -29,7 +29,16 @@ pub fn parse(text: &str) -> Result<Url, Error> {
 /// # Errors
 /// If the result is not a URL.
 pub fn join(base: &Url, link: &str) -> Result<Url, Error> {
-    base.join(link).map(escape).map_err(|cause| invalid(link, cause))
+    // Browsers take any number of slashes before a host for two, and the library does not.
+    let host_first =
+        || base.join(&format!("//{}", link.trim_start_matches(|c| c <= ' ' || matches!(c, '/' | '\\'))));
+    let starts_with_slash = || link.trim_start_matches(|c| c <= ' ').starts_with(['/', '\\']);
+    match base.join(link) {
+        Err(url::ParseError::EmptyHost) if base.is_special() && starts_with_slash() => host_first(),
+        joined => joined,
+    }
+    .map(escape)
+    .map_err(|cause| invalid(link, cause))
 }
 
 /// Escapes the characters of a query that Scrapy escapes and browsers leave alone.

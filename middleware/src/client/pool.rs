@@ -85,11 +85,16 @@ impl Entry {
 impl State {
     /// Closes the connections that have not been used since `clock`.
     fn close_until(&mut self, clock: u64) {
+        self.clock += 1;
         self.entries.retain(|_, entry| {
             entry.idle.retain(|(_, used)| *used > clock);
-            entry
-                .shared
-                .take_if(|(connection, used)| *used <= clock && Arc::strong_count(&connection.ticket) == 1);
+            if let Some((connection, used)) = &mut entry.shared
+                && Arc::strong_count(&connection.ticket) > 1
+            {
+                // A request is in flight, so it is not idle yet.
+                *used = self.clock;
+            }
+            entry.shared.take_if(|(_, used)| *used <= clock);
             !entry.idle.is_empty() || entry.shared.is_some()
         });
     }

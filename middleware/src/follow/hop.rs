@@ -8,7 +8,7 @@ use url::Url;
 
 use super::{Attempt, FollowUp, Head};
 use crate::{
-    Error, ErrorKind, RequestExt, Source, credentials, key,
+    Error, ErrorKind, Meta, RequestExt, Source, credentials, key,
     meta::shared::{DownloadSlot, LeftOrigin},
     urls,
 };
@@ -117,6 +117,18 @@ impl Hops {
         let hop = Hop { url: Arc::new(to), to_get, source: Arc::new(source) };
         Ok(Some(FollowUp { priority_adjust: self.priority_adjust, hop: Some(hop), ..FollowUp::default() }))
     }
+}
+
+/// Undoes the record of a chain that is to start again, as it does when retries stand above redirects.
+pub(super) fn forget_chain(meta: &Meta) -> Result<(), Error> {
+    if let Some((times, ttl)) = meta.get(RedirectTimes)?.zip(meta.get(RedirectTtl)?) {
+        meta.set(RedirectTtl, ttl.saturating_add(times));
+        meta.remove(RedirectTimes);
+        meta.remove(RedirectUrls);
+        meta.remove(RedirectReasons);
+        meta.remove(LeftOrigin);
+    }
+    Ok(())
 }
 
 /// One step of a redirect.

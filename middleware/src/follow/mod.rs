@@ -384,6 +384,13 @@ where
                 let mut request = again.spare.take();
                 hop.apply(&mut request)?;
                 again.spare = Spare::of(&request);
+            } else if !again
+                .spare
+                .extensions
+                .get()
+                .is_some_and(|trip: &Trip| trip.passed.contains(Owner::Redirect))
+            {
+                hop::forget_chain(this.attempt.meta())?;
             }
             again.pause = (!follow_up.delay.is_zero()).then(|| Box::pin(tokio::time::sleep(follow_up.delay)));
             again.repeated = true;

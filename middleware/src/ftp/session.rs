@@ -3,6 +3,7 @@
 use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
+use futures_util::{StreamExt, stream};
 use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use http_body::Frame;
 use http_body_util::StreamBody;
@@ -23,6 +24,8 @@ use crate::{
 };
 
 type Download = TransferStream<AsyncNoTlsStream>;
+/// The first chunk and the rest, unless the file is empty.
+type Start = Option<(Bytes, Download)>;
 
 pub(super) struct Transfer {
     pub(super) url: Arc<Url>,
@@ -41,7 +44,7 @@ impl Transfer {
     pub(super) async fn run(self) -> Result<Response<Body>, Error> {
         let (control, server) = self.connect().await?;
         let mut response = match self.retrieve(control, server).await {
-            Ok(download) => self.respond(download).await?,
+            Ok(start) => self.respond(start).await?,
             Err(FtpError::UnexpectedResponse(reply)) => {
                 let missing = reply.status == Status::FileUnavailable;
                 let mut response = Response::new(reply.body.into());
@@ -74,7 +77,7 @@ impl Transfer {
         Ok((control, server))
     }
 
-    async fn retrieve(&self, control: TcpStream, server: SocketAddr) -> Result<Download, FtpError> {
+    async fn retrieve(&self, control: TcpStream, server: SocketAddr) -> Result<Start, FtpError> {
         let local = self.bind.map(|local| SocketAddr::new(local.ip(), 0));
         // Only the port of a passive reply is used, or a server could point us at any address.
         let mut ftp =
@@ -92,19 +95,20 @@ impl Transfer {
         ftp.set_encoding(Wire { password: self.password.clone() }).await;
         ftp.login(&*as_text(&self.user), "***").await?;
         ftp.transfer_type(FileType::Binary).await?;
-        ftp.retr_as_stream(as_text(&self.path)).await
+        // Some servers open the data connection first, and only then say that there is no such file.
+        read(ftp.retr_as_stream(as_text(&self.path)).await?).await
     }
 
-    async fn respond(&self, download: Download) -> Result<Response<Body>, Error> {
+    async fn respond(&self, start: Start) -> Result<Response<Body>, Error> {
         let Some(file) = &self.file else {
-            let mut response = Response::new(body(download, None));
+            let mut response = Response::new(body(start, None));
             let media_type = mime_guess::from_path(self.url.path()).first_raw().map(HeaderValue::from_static);
             response.headers_mut().extend(media_type.map(|media_type| (CONTENT_TYPE, media_type)));
             return Ok(response);
         };
         // These bytes never reach the layer that would count them.
         let meter = Meter { limits: self.limits, url: Arc::clone(&self.url), total: 0 };
-        read_body::save(body(download, Some(meter)), file).await?;
+        read_body::save(body(start, Some(meter)), file).await?;
         Ok(Response::new(file.as_os_str().as_encoded_bytes().to_vec().into()))
     }
 }
@@ -116,17 +120,22 @@ async fn dial(local: Option<SocketAddr>, addresses: &[SocketAddr]) -> Result<io:
     }
 }
 
-/// The data connection's bytes. They are the whole file only if the server says so afterwards.
-fn body(download: Download, meter: Option<Meter>) -> Body {
-    let chunks = futures_util::stream::try_unfold((download, meter), async |(mut download, mut meter)| {
-        let mut chunk = BytesMut::with_capacity(64 << 10);
-        if download.read_buf(&mut chunk).await.map_err(Error::in_body)? == 0 {
-            return download.finish().await.map(|()| None).map_err(Error::in_body);
-        }
-        meter.as_mut().map_or(Ok(()), |meter| meter.add(chunk.len(), "received"))?;
-        Ok(Some((Frame::<Bytes>::data(chunk.freeze()), (download, meter))))
-    });
-    Body::stream(StreamBody::new(chunks))
+/// The next chunk. The end of the data is the end of the file only if the server then says so.
+async fn read(mut download: Download) -> Result<Start, FtpError> {
+    let mut chunk = BytesMut::with_capacity(64 << 10);
+    match download.read_buf(&mut chunk).await.map_err(FtpError::ConnectionError)? {
+        0 => download.finish().await.map(|()| None),
+        _ => Ok(Some((chunk.freeze(), download))),
+    }
+}
+
+fn body(start: Start, mut meter: Option<Meter>) -> Body {
+    let Some((first, download)) = start else { return Body::empty() };
+    let chunks = stream::iter([Ok(first)]).chain(stream::try_unfold(download, read));
+    Body::stream(StreamBody::new(chunks.map(move |chunk| {
+        let chunk = chunk.map_err(Error::in_body)?;
+        meter.as_mut().map_or(Ok(()), |meter| meter.add(chunk.len(), "received")).map(|()| Frame::data(chunk))
+    })))
 }
 
 /// One character for each byte, since a file's name need not be UTF-8.

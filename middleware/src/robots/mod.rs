@@ -139,9 +139,9 @@ impl Config {
     fn judge<B>(&self, answer: &Answer, url: &Url, request: &mut Request<B>) -> Result<(), Error> {
         let own = request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok());
         let agent = self.user_agent.as_deref().or(own).unwrap_or_default();
-        let refusal = match &answer.rules {
-            Ok(rules) if rules.allows(agent, url) => {
-                let crawl_delay = rules.crawl_delay(agent).map(|delay| delay.min(self.max_crawl_delay));
+        let refusal = match answer.rules.as_ref().map(|rules| rules.judge(agent, url)) {
+            Ok((true, crawl_delay)) => {
+                let crawl_delay = crawl_delay.map(|delay| delay.min(self.max_crawl_delay));
                 tracing::debug!(agent, ?crawl_delay, "robots.txt allows it");
                 #[cfg(feature = "slot")]
                 {

@@ -14,9 +14,15 @@ pub(super) const MOST_BYTES: usize = 2 << 20;
 #[derive(Debug, Default)]
 pub struct RobotsTxt {
     groups: Vec<Group>,
-    /// The groups of each product token, in lower case; `*` is one too.
-    agents: HashMap<String, Vec<usize>>,
+    /// By product token, in lower case; `*` is one too.
+    agents: HashMap<String, Agent>,
     sitemaps: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+struct Agent {
+    groups: Vec<usize>,
+    crawl_delay: Option<Duration>,
 }
 
 #[derive(Debug, Default)]
@@ -24,7 +30,6 @@ struct Group {
     /// By the text before the first wildcard, so that thousands of rules cost a few lookups.
     rules: HashMap<Box<str>, Vec<Rule>>,
     prefix_lengths: Vec<usize>,
-    crawl_delay: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -41,16 +46,22 @@ impl RobotsTxt {
         let text = encoding_rs::Encoding::for_bom(bytes).map(|(encoding, _)| encoding.decode(bytes).0);
         let bytes = text.as_deref().map_or(bytes, str::as_bytes);
         let (mut robots, mut in_rules) = (Self::default(), true);
+        // A `Crawl-delay` ends no group, but it is meant only for the agents named just above it.
+        let (mut named, mut delay) = (Vec::new(), None);
         for (field, value) in bytes.split(|byte| matches!(byte, b'\n' | b'\r')).filter_map(field) {
             let text = || String::from_utf8_lossy(value);
             match (&field[..], robots.groups.last_mut()) {
                 (b"useragent", _) => {
+                    if in_rules || delay.is_some() {
+                        robots.set_delay(named.drain(..), delay.take());
+                    }
                     if std::mem::take(&mut in_rules) {
                         robots.groups.push(Group::default());
                     }
                     let (name, group) = (text().to_ascii_lowercase(), robots.groups.len() - 1);
                     let name = if name.split_whitespace().next() == Some("*") { "*" } else { token(&name) };
-                    let groups = robots.agents.entry(name.to_owned()).or_default();
+                    named.push(name.to_owned());
+                    let groups = &mut robots.agents.entry(name.to_owned()).or_default().groups;
                     groups.extend((groups.last() != Some(&group)).then_some(group));
                 }
                 (
@@ -61,14 +72,18 @@ impl RobotsTxt {
                     in_rules = true;
                     group.add(value, field == b"allow");
                 }
-                (b"crawldelay", Some(group)) => {
-                    group.crawl_delay =
-                        text().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+                (b"crawldelay", Some(_)) => {
+                    delay = text()
+                        .parse()
+                        .ok()
+                        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+                        .or(delay);
                 }
                 (b"sitemap", _) if !value.is_empty() => robots.sitemaps.push(text().into_owned()),
                 _ => {}
             }
         }
+        robots.set_delay(named.drain(..), delay);
         for group in &mut robots.groups {
             group.prefix_lengths = group.rules.keys().map(|prefix| prefix.len()).collect();
             group.prefix_lengths.sort_unstable();
@@ -77,21 +92,34 @@ impl RobotsTxt {
         robots
     }
 
+    fn set_delay(&mut self, agents: impl Iterator<Item = String>, delay: Option<Duration>) {
+        for name in agents {
+            let longest = &mut self.agents.entry(name).or_default().crawl_delay;
+            *longest = delay.max(*longest);
+        }
+    }
+
     /// Whether a crawler with this `User-Agent`, or product token, may fetch `url`.
     pub fn allows(&self, user_agent: &str, url: &Url) -> bool {
-        if self.groups.is_empty() || url.path() == "/robots.txt" {
-            return true;
-        }
-        let target = normalize(url[Position::BeforePath..Position::AfterQuery].as_bytes())
-            .replace('*', "%2A")
-            .replace('$', "%24");
-        let matches = self.groups_for(user_agent).filter_map(|group| group.longest_match(&target));
-        matches.max().is_none_or(|(_, allow)| allow)
+        self.judge(user_agent, url).0
     }
 
     /// The `Crawl-delay` for this `User-Agent`.
     pub fn crawl_delay(&self, user_agent: &str) -> Option<Duration> {
-        self.groups_for(user_agent).filter_map(|group| group.crawl_delay).max()
+        self.agent(user_agent)?.crawl_delay
+    }
+
+    /// Both at once.
+    pub(super) fn judge(&self, user_agent: &str, url: &Url) -> (bool, Option<Duration>) {
+        let Some(agent) = self.agent(user_agent) else { return (true, None) };
+        let target = &url[Position::BeforePath..Position::AfterQuery];
+        let respelled =
+            target.bytes().any(|byte| matches!(byte, b'%' | b'*' | b'$' | b' ' | b'"' | b'<' | b'>'));
+        let respelled =
+            respelled.then(|| normalize(target.as_bytes()).replace('*', "%2A").replace('$', "%24"));
+        let target = respelled.as_deref().unwrap_or(target);
+        let matches = agent.groups.iter().filter_map(|at| self.groups[*at].longest_match(target));
+        (matches.max().is_none_or(|(_, allow)| allow) || url.path() == "/robots.txt", agent.crawl_delay)
     }
 
     /// The `Sitemap` lines, as written.
@@ -99,20 +127,19 @@ impl RobotsTxt {
         &self.sitemaps
     }
 
-    /// The groups that name the most specific product of a `User-Agent` such as
-    /// `Mozilla/5.0 (compatible; ShopBot/1.0)`, or else those for `*`.
-    fn groups_for(&self, user_agent: &str) -> impl Iterator<Item = &Group> {
+    /// The most specific product that is named of a `User-Agent` such as
+    /// `Mozilla/5.0 (compatible; ShopBot/1.0)`, or else `*`.
+    fn agent(&self, user_agent: &str) -> Option<&Agent> {
+        let anyone = self.agents.get("*");
+        if self.agents.len() == usize::from(anyone.is_some()) {
+            return anyone;
+        }
         let user_agent = user_agent.to_ascii_lowercase();
         let products = user_agent.split([' ', '(', ';', ',']).map(token).filter(|name| !name.is_empty());
         let named = products
             .filter_map(|name| self.agents.get_key_value(name))
             .max_by_key(|(name, _)| (*name != "mozilla", name.len()));
-        named
-            .map(|(_, groups)| groups)
-            .or_else(|| self.agents.get("*"))
-            .into_iter()
-            .flatten()
-            .map(|at| &self.groups[*at])
+        named.map(|(_, agent)| agent).or(anyone)
     }
 }
 
