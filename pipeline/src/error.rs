@@ -24,6 +24,8 @@ pub enum ErrorKind {
     Hook,
     /// A sink could not be opened or written.
     Sink,
+    /// Whatever read standard output has closed it, as `head` does. Its rows make no dead letters.
+    ReaderGone,
     /// Stored state does not fit this pipeline.
     Resume,
     /// The pipeline was used after its close.

@@ -103,7 +103,10 @@ impl Spec {
             (Some(path), None) => Home::Dir(path.into()),
             (None, Some(url)) => Home::Redis(url),
             _ => {
-                return Err(Error::config("JOBDIR and REDIS_URL", "a job is kept in one place; set only one"));
+                return Err(Error::config(
+                    "JOBDIR and REDIS_URL",
+                    "a job is kept in one place; set only one",
+                ));
             }
         };
         Ok(Some(Self { home, name: Name { spider: spider.to_owned(), run: text("RUN_ID") } }))

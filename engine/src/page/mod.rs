@@ -35,11 +35,11 @@ pub use self::form::{Encoded, Form, FormData, FormError, Submission};
 pub use self::links::{Link, Links};
 pub use self::query::{Bindings, Query, Scalar};
 pub use self::refresh::MetaRefresh;
-pub use self::selection::{Node, Selection};
+pub use self::selection::{Node, Selection, find_all};
 pub use self::sitemap::{Sitemap, SitemapEntry, SitemapError};
 use self::tree::{MAX_MARKUP, Tree};
 #[cfg(feature = "spider-file")]
-pub(crate) use self::{selection::extract, xpath::normalize_space};
+pub(crate) use self::xpath::normalize_space;
 
 /// A response with its URL. Its text is decoded, and its tree built, on first use.
 ///

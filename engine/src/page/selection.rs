@@ -290,7 +290,12 @@ impl<'a> Node<'a> {
     }
 }
 
-pub(crate) fn extract(regex: &Regex, text: &str, matches: usize) -> Vec<String> {
+/// What a regular expression finds in any text, as [`Node::re`] finds it.
+pub fn find_all(regex: &Regex, text: &str) -> Vec<String> {
+    extract(regex, text, usize::MAX)
+}
+
+fn extract(regex: &Regex, text: &str, matches: usize) -> Vec<String> {
     if regex.capture_names().any(|name| name == Some("extract")) {
         return Vec::from_iter(
             regex.captures(text).and_then(|groups| Some(groups.name("extract")?.as_str().into())),

@@ -13,7 +13,7 @@ mod stages;
 mod starts;
 mod tally;
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::{Path, PathBuf};
 
 use self::{
     args::Args,
@@ -28,7 +28,7 @@ pub use self::{
     stages::register_settings,
     tally::{FieldTally, RuleTally},
 };
-use crate::{Crawler, Error, Pipeline, Settings, Stats, spider::RulesLayer};
+use crate::{Crawler, Error, Settings, Stats, spider::RulesLayer};
 
 /// A spider file that has been read. Each error names the file, the line and the cause.
 pub struct SpiderFile {
@@ -86,7 +86,7 @@ impl SpiderFile {
     ) -> Result<Crawler<FileSpider>, Error> {
         register_settings(&mut settings);
         let (schema, source) = (&self.schema, &self.source);
-        let args = Args::new(&schema.args, args.into_iter().collect::<BTreeMap<_, _>>());
+        let args = Args::new(&schema.args, args.into_iter().collect());
         if let Some(domains) = &schema.allowed_domains {
             let filled: Result<Vec<_>, _> =
                 domains.get_ref().0.iter().map(|it| args.text(it.get_ref())).collect();
@@ -99,7 +99,7 @@ impl SpiderFile {
         let starts = starts::Starts::new(self, &args)?;
         let (spider, rules) = FileSpider::new(self, &args, &settings, starts.specs())?;
         args.check_all_used().map_err(|cause| source.error(None, cause))?;
-        let pipeline = self.pipeline(&settings)?;
+        let pipeline = stages::pipeline(self, &settings)?;
         let wanted = spider.wanted();
         let crawler = Crawler::new(spider)
             .settings(settings)
@@ -109,12 +109,15 @@ impl SpiderFile {
         starts.add_to(crawler, wanted)
     }
 
-    /// The stages that the file and the settings ask for, with no sink.
+    /// The list of start URLs that the crawl would read, with these arguments.
     ///
     /// # Errors
-    /// If they name a field that no rule has.
-    pub fn pipeline(&self, settings: &Settings) -> Result<Pipeline<Item>, Error> {
-        stages::pipeline(self, settings)
+    /// If its path needs an argument that is missing.
+    pub fn start_urls_file(
+        &self,
+        args: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<Option<PathBuf>, Error> {
+        starts::list_path(self, &Args::new(&self.schema.args, args.into_iter().collect()))
     }
 
     /// What each rule with an item found in the crawl that `stats` are of.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     BoxError, Meta, Page, Result,
-    page::{JsonPath, Node, Query, Selection, extract, normalize_space},
+    page::{JsonPath, Node, Query, Selection, find_all, normalize_space},
 };
 
 pub(super) struct Selector {
@@ -225,7 +225,7 @@ impl Selector {
             false => Some(Value::String(text)),
         };
         match &self.re {
-            Some(re) => values.extend(extract(re, &text, usize::MAX).into_iter().filter_map(finish)),
+            Some(re) => values.extend(find_all(re, &text).into_iter().filter_map(finish)),
             None => values.extend(finish(text)),
         }
     }

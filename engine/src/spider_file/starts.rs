@@ -28,10 +28,8 @@ fn get(text: &str, args: &Args<'_>) -> Result<Request<Visit>> {
 }
 
 impl Starts {
-    pub(super) fn new(
-        SpiderFile { schema, source, .. }: &SpiderFile,
-        args: &Args<'_>,
-    ) -> Result<Self, Error> {
+    pub(super) fn new(file: &SpiderFile, args: &Args<'_>) -> Result<Self, Error> {
+        let SpiderFile { schema, source, .. } = file;
         let urls = texts(schema.start_urls.as_ref()).filter(|url| !url.get_ref().trim().is_empty());
         let mut requests =
             urls.map(|url| source.check(&url, get(url.get_ref(), args))).collect::<Result<Vec<_>, _>>()?;
@@ -43,17 +41,7 @@ impl Starts {
             requests.push(request);
         }
         let sitemaps = schema.sitemaps.as_ref().map(|spec| sitemaps(spec, source, args)).transpose()?;
-        let list = schema.start_urls_file.as_ref().map(|written| {
-            let path = source.check(written, args.text(written.get_ref()))?;
-            // A path that was typed on the command line starts where the command was typed.
-            let is_as_written = path == "-" || written.get_ref().starts_with("${");
-            Ok::<_, Error>(if is_as_written {
-                path.into()
-            } else {
-                source.path().with_file_name("").join(path)
-            })
-        });
-        let list = list.transpose()?;
+        let list = list_path(file, args)?;
         if requests.is_empty() && sitemaps.is_none() && list.is_none() {
             let cause =
                 "it has nowhere to start; give start_urls, start_urls_file, [[requests]] or [sitemaps]";
@@ -109,4 +97,12 @@ fn sitemaps(
         text.trim().parse::<jiff::Timestamp>().ok().or_else(civil).and_then(|time| time.try_into().ok());
     let time = time.ok_or_else(|| format!("`since` must be a date such as 2025-01-31, not {text:?}"));
     Ok(sitemaps.since(source.check(since, time)?))
+}
+
+pub(super) fn list_path(file: &SpiderFile, args: &Args<'_>) -> Result<Option<PathBuf>, Error> {
+    let Some(written) = &file.schema.start_urls_file else { return Ok(None) };
+    let path = file.source.check(written, args.text(written.get_ref()))?;
+    // A path that was typed on the command line starts where the command was typed.
+    let is_as_written = path == "-" || written.get_ref().starts_with("${");
+    Ok(Some(if is_as_written { path.into() } else { file.source.path().with_file_name("").join(path) }))
 }

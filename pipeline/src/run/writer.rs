@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    fs, mem,
+    fs, io, mem,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -22,6 +22,7 @@ use crate::{
 
 struct Slot {
     name: String,
+    is_stdout: bool,
     sink: Box<dyn Sink>,
     failure: Option<Error>,
 }
@@ -95,10 +96,11 @@ impl Writer {
             for (feed, name) in feeds.into_iter().zip(names) {
                 let state = state.iter().flat_map(|state| &state.sinks).find(|sink| sink.0 == name);
                 let opening = Opening::new(context, &durability, &name, state.map(|sink| &sink.1));
+                let is_stdout = feed.is_stdout();
                 let sink = guarded(|| feed.open(&opening)).map_err(|cause| {
                     Error::about(ErrorKind::Sink, format_args!("cannot open {name}"), cause)
                 })?;
-                writer.slots.push(Slot { name, sink, failure: None });
+                writer.slots.push(Slot { name, is_stdout, sink, failure: None });
             }
             if let (Some(dir), None) = (dir, &state) {
                 disk::store(&dir.join(START), &writer.checkpoint()?.state).map_err(unfit)?;
@@ -188,6 +190,7 @@ impl Writer {
         };
         if let Err(error) = result
             && !self.redone
+            && error.kind() != ErrorKind::ReaderGone
         {
             let (name, error) = (&self.slots[index].name, error.to_string());
             for row in String::from_utf8_lossy(&rows[rows.len() - unwritten..]).lines() {
@@ -204,7 +207,11 @@ impl Writer {
     ) -> Result<T, Error> {
         let (slot, mut rejects) = (&mut self.slots[index], Rejects::default());
         let value = guarded(|| call(&mut *slot.sink, &mut rejects)).map_err(|cause| {
-            let error = Error::about(ErrorKind::Sink, format_args!("cannot write {}", slot.name), cause);
+            let is_broken_pipe = cause
+                .downcast_ref::<io::Error>()
+                .is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe);
+            let kind = if slot.is_stdout && is_broken_pipe { ErrorKind::ReaderGone } else { ErrorKind::Sink };
+            let error = Error::about(kind, format_args!("cannot write {}", slot.name), cause);
             slot.failure.get_or_insert_with(|| error.clone());
             lock(&self.ledger).fatal.get_or_insert_with(|| error.clone());
             error

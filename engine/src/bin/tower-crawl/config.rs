@@ -1,17 +1,88 @@
-//! Gathers the settings.
+//! Gathers the settings from their sources, and lists them.
 
-use tower_crawl::{Result, Settings, spider_file::SpiderFile};
+use std::path::Path;
 
-pub(crate) fn settings(
-    given: &[(String, String)],
-    file: Option<&SpiderFile>,
-    defaults: &[(&str, &str)],
+use serde_json::json;
+use tower_crawl::{
+    Result, Settings,
+    settings::Setting,
+    spider_file::{self, SpiderFile},
+};
+
+use crate::{
+    args::{BorrowedSettings, ListArgs, SettingArgs},
+    exit::Exit,
+    terminal,
+};
+
+const SHARED_FILE: &str = "tower-crawl.toml";
+
+/// For commands that make a few requests while someone waits.
+pub(crate) const ONE_OFF: &[(&str, &str)] = &[("LOG_LEVEL", "WARNING"), ("HOST_OUTAGE_TIMEOUT", "0")];
+
+/// The defaults, the command's own, the shared file, the spider file, the environment and `-s`: the later wins.
+pub(crate) fn gather(
+    args: &SettingArgs,
+    spider: Option<(&Path, &SpiderFile)>,
+    own_defaults: &[(&str, &str)],
 ) -> Result<Settings> {
     let mut settings = Settings::new();
-    settings.register("LOG_LEVEL", "INFO", "The least level that is logged.");
-    defaults.iter().try_for_each(|(name, value)| settings.set_text(name, value))?;
-    file.map_or(Ok(()), |file| file.configure(&mut settings))?;
+    spider_file::register_settings(&mut settings);
+    settings.register(
+        "LOG_LEVEL",
+        "INFO",
+        "The least level that the command logs: DEBUG, INFO, WARNING or ERROR.",
+    );
+    settings.register("LOG_JSON", false, "Has the command log each event as a line of JSON.");
+    settings.register(
+        "LOGSTATS_INTERVAL",
+        60.0,
+        "Seconds between the command's lines of progress. 0 shows no progress.",
+    );
+    settings.register(
+        "METRICS_SECRET",
+        "",
+        "The secret in the URL of --metrics, of 16 characters or more. Empty is a random one.",
+    );
+    own_defaults.iter().try_for_each(|(name, value)| settings.set_text(name, value))?;
+
+    let beside = spider.map_or(SHARED_FILE.into(), |(path, _)| path.with_file_name(SHARED_FILE));
+    let is_shared = |path: &std::path::PathBuf| path.is_file() && spider.is_none_or(|(own, _)| own != path);
+    if let Some(shared) = args.shared.clone().or(Some(beside).filter(is_shared)) {
+        spider_file::load_settings(shared, &mut settings)?;
+    }
+    if let Some((_, file)) = spider {
+        file.configure(&mut settings)?;
+    }
     settings.set_from_env()?;
-    given.iter().try_for_each(|(name, value)| settings.set_text(name, value))?;
+    args.given.iter().try_for_each(|(name, value)| settings.set_text(name, value))?;
     Ok(settings)
+}
+
+impl BorrowedSettings {
+    /// The settings, and the name of the spider that lent some.
+    pub(crate) fn gather(&self, own_defaults: &[(&str, &str)]) -> Result<(Settings, Option<String>)> {
+        let file = self.spider.as_ref().map(SpiderFile::load).transpose()?;
+        let settings = gather(&self.settings, self.spider.as_deref().zip(file.as_ref()), own_defaults)?;
+        Ok((settings, file.map(|file| file.name().to_owned())))
+    }
+}
+
+pub(crate) fn list(args: &ListArgs) -> Result<Exit> {
+    let (settings, _) = args.settings.gather(&[])?;
+    let search = args.search.as_deref().unwrap_or_default().to_lowercase();
+    let is_wanted =
+        |it: &&Setting| [it.name(), it.meaning()].iter().any(|text| text.to_lowercase().contains(&search));
+    let show = |setting: &Setting| {
+        let (name, value, default) = (setting.name(), setting.printable(), setting.default_value());
+        if args.json {
+            let line =
+                json!({"name": name, "value": value, "default": default, "meaning": setting.meaning()});
+            return terminal::json(&line);
+        }
+        let changed = if value == *default { String::new() } else { format!("  (default: {default})") };
+        format!("{name} = {}{changed}\n    {}", terminal::json(&value), setting.meaning())
+    };
+    terminal::print_lines(settings.iter().filter(is_wanted).map(show))?;
+    Ok(Exit::Done)
 }

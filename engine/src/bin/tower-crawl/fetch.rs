@@ -14,12 +14,12 @@ use tower_crawl::{
     spider_file::{RequestSpec, json_lines},
 };
 
-use crate::{args::CrawlArgs, config, crawl, exit::Exit, log};
+use crate::{args::CrawlArgs, config, crawl::Job, exit::Exit, log};
 
-pub(crate) struct Fetch;
+struct Fetch;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Visit {
+enum Visit {
     /// The requests to make from the page.
     Then(Vec<RequestSpec>),
     /// The line for a request that cannot be made.
@@ -27,17 +27,17 @@ pub(crate) enum Visit {
 }
 
 pub(crate) fn run(urls: Vec<String>, requests: Option<PathBuf>, args: &CrawlArgs) -> Result<Exit> {
-    let settings =
-        config::settings(&args.settings, None, &[("LOG_LEVEL", "WARNING"), ("HOST_OUTAGE_TIMEOUT", "0")])?;
+    let mut settings = config::gather(&args.settings, None, config::ONE_OFF)?;
+    args.job.apply(&mut settings)?;
     log::start(&settings)?;
     let mut crawler = crawler(settings.clone(), urls.into_iter().map(RequestSpec::get).collect());
-    if let Some(path) = requests {
+    if let Some(path) = &requests {
         crawler = crawler.request_stream(json_lines(path)?.map_ok(|spec| request(spec, None)));
     }
-    crawl::run(crawler, &settings, args, false)
+    Job { settings: &settings, args, spider: None, inputs: Vec::from_iter(requests) }.run(crawler)
 }
 
-pub(crate) fn crawler(settings: Settings, specs: Vec<RequestSpec>) -> Crawler<Fetch> {
+fn crawler(settings: Settings, specs: Vec<RequestSpec>) -> Crawler<Fetch> {
     let report_invalid = |mut call: Call<Visit, Value>| {
         if let Input::Start(requests) = &mut call.input {
             mem::take(requests).into_iter().for_each(|request| emit(request, &mut call.out));

@@ -4,39 +4,67 @@ mod args;
 mod config;
 mod crawl;
 mod exit;
+mod explain;
 mod fetch;
 mod log;
+mod new;
+mod one_page;
+mod outputs;
+mod replay;
+mod select;
+mod terminal;
+mod watch;
 
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tower_crawl::{Result, spider_file::SpiderFile};
 
 use crate::{
-    args::{Cli, Command},
+    args::{Cli, Command, CrawlArgs},
+    crawl::Job,
     exit::Exit,
+    terminal::ReaderGone,
 };
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let exit = execute(Cli::parse().command).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        Exit::Error
-    });
-    ExitCode::from(exit as u8)
+    match execute(Cli::parse().command) {
+        Ok(exit) => exit.into(),
+        Err(error) if error.is::<ReaderGone>() => Exit::Done.into(),
+        Err(error) => {
+            log::fatal(&error);
+            Exit::Error.into()
+        }
+    }
 }
 
 fn execute(command: Command) -> Result<Exit> {
     match command {
-        Command::Run { spider, args, crawl } => {
-            let file = SpiderFile::load(&spider)?;
-            let settings = config::settings(&crawl.settings, Some(&file), &[])?;
-            log::start(&settings)?;
-            let crawler = file.crawler(settings.clone(), args)?;
-            crawl::run(crawler, &settings, &crawl, true)
-        }
+        Command::Run { spider, args, crawl } => run(&spider, args, &crawl),
         Command::Fetch { urls, requests, crawl } => fetch::run(urls, requests, &crawl),
+        Command::Select(args) => select::run(&args),
+        Command::Explain(args) => explain::run(&args),
+        Command::Replay(args) => replay::run(&args),
+        Command::New(args) => new::run(&args),
+        Command::Settings(args) => config::list(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tower-crawl", &mut script);
+            terminal::print_lines(String::from_utf8_lossy(&script).lines())?;
+            Ok(Exit::Done)
+        }
     }
+}
+
+fn run(path: &Path, args: Vec<(String, String)>, crawl: &CrawlArgs) -> Result<Exit> {
+    let file = SpiderFile::load(path)?;
+    let mut settings = config::gather(&crawl.settings, Some((path, &file)), &[])?;
+    crawl.job.apply(&mut settings)?;
+    log::start(&settings)?;
+    let inputs = file.start_urls_file(args.clone())?.into_iter().chain([path.to_owned()]).collect();
+    let crawler = file.crawler(settings.clone(), args)?;
+    Job { settings: &settings, args: crawl, spider: Some((path, &file)), inputs }.run(crawler)
 }
