@@ -93,3 +93,18 @@ pub(crate) fn literal(url: &Url) -> Option<IpAddr> {
 pub(crate) fn looks_public(url: &Url) -> bool {
     url.has_host() && literal(url).is_none_or(is_public)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_private_range_ends_where_it_should() {
+        let private = "0.0.0.0 10.9.8.7 100.64.0.1 127.8.0.1 169.254.0.1 172.31.0.1 192.168.0.1 224.0.0.1 \
+                       :: ::1 fd00::1 fe80::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1::";
+        let public = "11.0.0.1 100.128.0.1 172.32.0.1 203.0.113.1 2001:db8::1 64:ff9b::cb00:7101";
+        for (list, expected) in [(private, false), (public, true)] {
+            for address in list.split_whitespace() {
+                assert_eq!(super::is_public(address.parse().unwrap()), expected, "{address}");
+            }
+        }
+    }
+}

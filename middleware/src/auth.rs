@@ -3,6 +3,22 @@
 //! The request's keys come first, then a user and password in its URL, then the layer's own. Credentials
 //! with no domain are pinned to the first origin that they are used on. An `Authorization` header that
 //! is already there wins.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! use tower_crawl_middleware::auth::AuthLayer;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", "ok");
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let stack = ServiceBuilder::new().layer(AuthLayer::basic_for("shop.example", "bob", "pw")).service(client);
+//! stack.oneshot(get("http://shop.example/")?).await?;
+//! assert_eq!(server.requests()[0].header("authorization"), Some("Basic Ym9iOnB3"));
+//! # Ok(()) }
+//! ```
 
 use std::{
     sync::{Arc, OnceLock},

@@ -3,6 +3,25 @@
 //! With `t` as the latency over the target concurrency, the delay becomes the greater of `t` and the mean
 //! of `t` and the old delay, between the slot's own delay and a ceiling. Only a 200 may lower it. Put it
 //! just beneath `SlotLayer`.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! # use tower_crawl_testserver::Reply;
+//! use tower_crawl_middleware::autothrottle::AutoThrottleLayer;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", Reply::ok().delay(std::time::Duration::from_secs(20)));
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let slots = slot::SlotLayer::new().jitter(0.0);
+//! let throttle = AutoThrottleLayer::new().target_concurrency(2.0);
+//! let stack = ServiceBuilder::new().layer(slots.clone()).layer(throttle).service(client);
+//! stack.oneshot(get("http://shop.example/")?).await?; // takes 20 s
+//! assert_eq!(slots.get("shop.example").pace().gap.as_secs(), 10);
+//! # Ok(()) }
+//! ```
 
 use std::{
     sync::Arc,

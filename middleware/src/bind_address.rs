@@ -1,4 +1,19 @@
 //! Chooses the local address that a request connects from, also towards a proxy.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! use tower_crawl_middleware::bind_address::BindAddress;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::start();
+//! # server.route("/", "ok");
+//! let stack = ServiceBuilder::new().bind_address().service(Client::new());
+//! stack.oneshot(get(server.url("/"))?.with(BindAddress, [127, 0, 0, 1])).await?;
+//! assert!(server.requests()[0].client().ip().is_loopback());
+//! # Ok(()) }
+//! ```
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},

@@ -1,6 +1,23 @@
 //! Decides whether a body that ended early is an error, or is delivered as far as it came.
 //!
 //! One that is delivered has [`Flag::DataLoss`] in [`DownloadFlags`].
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! # use tower_crawl_testserver::Reply;
+//! use tower_crawl_middleware::data_loss::{DownloadFailOnDataLoss, DownloadFlags, Flag};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", Reply::text("0123456789").hang_up_after(4));
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let stack = ServiceBuilder::new().read_body().data_loss().service(client);
+//! let cut = stack.oneshot(get("http://shop.example/")?.with(DownloadFailOnDataLoss, false)).await?;
+//! assert_eq!(cut.meta().unwrap().get(DownloadFlags)?, Some(vec![Flag::DataLoss]));
+//! # Ok(()) }
+//! ```
 
 use std::{
     pin::Pin,

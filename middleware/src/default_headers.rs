@@ -2,6 +2,23 @@
 //!
 //! One that is marked sensitive or named like a credential goes only to origins that you asked for
 //! yourself: not where a link or a redirect has led to another origin.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! use tower_crawl_middleware::default_headers::DefaultHeadersLayer;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", "ok");
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let headers = DefaultHeadersLayer::new().header(http::header::USER_AGENT, "shopbot/1.0".parse()?);
+//! let stack = ServiceBuilder::new().layer(headers).service(client);
+//! stack.oneshot(get("http://shop.example/")?).await?;
+//! assert_eq!(server.requests()[0].header("user-agent"), Some("shopbot/1.0"));
+//! # Ok(()) }
+//! ```
 
 use std::{
     sync::{Arc, Once},

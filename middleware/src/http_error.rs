@@ -1,6 +1,24 @@
 //! Turns a status that the request does not handle into an error.
 //!
 //! Put it at the top, so that retries and redirects come first. The error keeps the response.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! use tower_crawl_middleware::http_error::HandleHttpStatusList;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", 404);
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let stack = ServiceBuilder::new().http_error().service(client);
+//! let request = get("http://shop.example/")?;
+//! assert_eq!(stack.clone().oneshot(request).await.unwrap_err().kind(), ErrorKind::HttpStatus);
+//! let request = get("http://shop.example/")?.with(HandleHttpStatusList, [404]);
+//! assert_eq!(stack.oneshot(request).await?.status(), 404);
+//! # Ok(()) }
+//! ```
 
 use std::{
     any::Any,

@@ -1,4 +1,21 @@
 //! Records how long the response's headers took, connecting included.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! # use tower_crawl_testserver::Reply;
+//! use tower_crawl_middleware::latency::DownloadLatency;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", Reply::ok().delay(std::time::Duration::from_secs(2)));
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let stack = ServiceBuilder::new().latency().service(client);
+//! let response = stack.oneshot(get("http://shop.example/")?).await?;
+//! assert!(response.meta().unwrap().get(DownloadLatency)? >= Some(2.0));
+//! # Ok(()) }
+//! ```
 
 use std::task::{Context, Poll};
 

@@ -51,6 +51,8 @@ pub mod slot;
 #[cfg(feature = "timeout")]
 pub mod timeout;
 
+#[cfg(any(feature = "hyper-util", feature = "reqwest", feature = "ureq"))]
+pub mod adapters;
 pub mod follow;
 pub mod future;
 pub mod meta;
@@ -68,6 +70,7 @@ mod body;
 mod builder;
 #[cfg(feature = "url")]
 mod credentials;
+mod erase;
 mod error;
 mod ext;
 mod gather;
@@ -85,6 +88,7 @@ pub use body::{Body, FullBody, Replay};
 pub use builder::CrawlBuilderExt;
 #[cfg(feature = "client")]
 pub use client::Client;
+pub use erase::{Erased, erase};
 pub use error::{BoxError, Classifier, Error, ErrorKind};
 pub use ext::{RequestExt, ResponseExt};
 pub use meta::{Key, Meta};

@@ -2,6 +2,18 @@
 //!
 //! Build such a request with [`get`](crate::get), since a `Uri` cannot hold its URL. A remote response
 //! never leads to a local one.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let stack = ServiceBuilder::new().read_body().local().service(client);
+//! assert_eq!(stack.oneshot(get("data:,green%20tea")?).await?.body().text(), "green tea");
+//! # Ok(()) }
+//! ```
 
 use std::{
     sync::Arc,

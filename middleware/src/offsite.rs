@@ -1,4 +1,20 @@
 //! Refuses requests to hosts outside the allowed domains, before connecting.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! # use tower_crawl_testserver::Reply;
+//! use tower_crawl_middleware::offsite::OffsiteLayer;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", Reply::redirect(302, "http://ads.example/"));
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let stack = ServiceBuilder::new().redirects().layer(OffsiteLayer::new(["shop.example"])?).service(client);
+//! assert_eq!(stack.oneshot(get("http://shop.example/")?).await.unwrap_err().kind(), ErrorKind::Offsite);
+//! # Ok(()) }
+//! ```
 
 use std::{
     sync::Arc,

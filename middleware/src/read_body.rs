@@ -2,6 +2,25 @@
 //!
 //! The layers above it see a cut or stalled body as the request's error, so they can retry it. Leave it
 //! out to stream responses.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! use tower_crawl_middleware::read_body::BodyFile;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", "tea");
+//! # let client = Client::builder().connector(server.connector()).build();
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("page");
+//! let stack = ServiceBuilder::new().read_body().service(client);
+//! assert_eq!(stack.clone().oneshot(get("http://shop.example/")?).await?.body().text(), "tea");
+//! stack.oneshot(get("http://shop.example/")?.with(BodyFile, &path)).await?;
+//! assert_eq!(std::fs::read_to_string(path)?, "tea");
+//! # Ok(()) }
+//! ```
 
 use std::{
     io,

@@ -1,6 +1,25 @@
 //! Follows redirects, and keeps credentials from following them to another origin.
 //!
 //! Put it above the layers that judge a URL, so that they judge every hop. Any other order is refused.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! # use tower_crawl_testserver::Reply;
+//! use tower_crawl_middleware::redirect::{RedirectLayer, RedirectUrls};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", Reply::redirect(301, "/new"));
+//! # server.route("/new", "ok");
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let stack = ServiceBuilder::new().layer(RedirectLayer::new().max_times(5)).service(client);
+//! let response = stack.oneshot(get("http://shop.example/")?).await?;
+//! assert_eq!(response.url().unwrap().path(), "/new");
+//! assert_eq!(response.meta().unwrap().get(RedirectUrls)?.unwrap(), ["http://shop.example/"]);
+//! # Ok(()) }
+//! ```
 
 use std::sync::Arc;
 

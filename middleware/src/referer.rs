@@ -3,6 +3,24 @@
 //! That response is the request's [`Source`](crate::Source), which a redirect sets and which you set
 //! for a link. The request's key comes first, then that response's `Referrer-Policy`, then the layer's
 //! policy. A `Referer` that is already there is kept.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! # use tower_crawl_testserver::Reply;
+//! use tower_crawl_middleware::referer::{Policy, ReferrerPolicy};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/old", Reply::redirect(301, "/new"));
+//! # server.route("/new", "ok");
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let stack = ServiceBuilder::new().redirects().referer().service(client);
+//! stack.oneshot(get("http://shop.example/old")?.with(ReferrerPolicy, Policy::Origin)).await?;
+//! assert_eq!(server.requests()[1].header("referer"), Some("http://shop.example/"));
+//! # Ok(()) }
+//! ```
 
 use std::{
     str::FromStr,

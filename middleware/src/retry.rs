@@ -3,6 +3,24 @@
 //! A POST or PATCH is repeated only if it was never sent, unless [`RetryLayer::any_method`] is set. A
 //! body that cannot be replayed is sent once. Put `ReadBodyLayer` beneath this one to repeat a request
 //! whose body is cut or stalls, since that comes after the response's head.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! # use tower_crawl_testserver::Reply;
+//! use tower_crawl_middleware::retry::RetryLayer;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", Reply::status(503).then("captcha").then("tea"));
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let is_blocked = |response: &http::Response<FullBody>| response.body().text().contains("captcha");
+//! let retry = RetryLayer::new().times(5).when(is_blocked);
+//! let stack = ServiceBuilder::new().layer(retry).read_body().service(client);
+//! assert_eq!(stack.oneshot(get("http://shop.example/")?).await?.body().text(), "tea");
+//! # Ok(()) }
+//! ```
 
 use std::{fmt, sync::Arc, time::Duration};
 

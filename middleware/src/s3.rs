@@ -2,6 +2,22 @@
 //!
 //! Put it beneath `RedirectLayer` and above `ProxyLayer`. The response keeps the `s3:` URL. An HTTP
 //! response never leads to such a URL.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! use tower_crawl_middleware::s3::S3Layer;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/prices/today.csv", "tea,3");
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let s3 = S3Layer::new().credentials("KEY", "SECRET").endpoint("http://store.example:9000")?;
+//! let stack = ServiceBuilder::new().read_body().layer(s3).service(client);
+//! assert_eq!(stack.oneshot(get("s3://prices/today.csv")?).await?.body().text(), "tea,3");
+//! # Ok(()) }
+//! ```
 
 use std::{
     sync::Arc,

@@ -1,6 +1,22 @@
 //! Stops a download once its declared or received size is over a limit.
 //!
 //! `DecompressionLayer` holds the decoded size to the same limit, whichever of the two comes first.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! # use tower_crawl_testserver::Reply;
+//! use tower_crawl_middleware::size_limit::SizeLimitLayer;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", Reply::text("x").endless());
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let stack = ServiceBuilder::new().read_body().layer(SizeLimitLayer::new().max_size(1000)).service(client);
+//! assert_eq!(stack.oneshot(get("http://shop.example/")?).await.unwrap_err().kind(), ErrorKind::TooLarge);
+//! # Ok(()) }
+//! ```
 
 use std::{
     pin::Pin,

@@ -1,4 +1,18 @@
 //! Sends what the layers count, under Scrapy's names, to a collector of your own.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", 503);
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let print = |name: &str, amount| println!("{name} +{amount}");
+//! let stack = ServiceBuilder::new().stats(print).retries().service(client);
+//! stack.oneshot(get("http://shop.example/")?).await?; // prints `retry/count +1` and more
+//! # Ok(()) }
+//! ```
 
 use std::{
     fmt,

@@ -1,6 +1,23 @@
 //! One deadline for each attempt, from connecting to the last byte of the body.
 //!
 //! Put it beneath `SlotLayer`, so that waiting for a slot is free.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! # use tower_crawl_testserver::Reply;
+//! use tower_crawl_middleware::timeout::DownloadTimeout;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", Reply::text("0123456789").stall_after(4));
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let stack = ServiceBuilder::new().read_body().download_timeout().service(client);
+//! let error = stack.oneshot(get("http://shop.example/")?.with(DownloadTimeout, 2.5)).await.unwrap_err();
+//! assert_eq!(error.kind(), ErrorKind::Timeout);
+//! # Ok(()) }
+//! ```
 
 use std::{
     pin::Pin,

@@ -6,6 +6,23 @@
 //!
 //! It never keeps a flagged body, a body that went to a file, a status that is retried by default, or a
 //! response that a `RetryLayer` above rejects.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! use tower_crawl_middleware::cache::{CacheLayer, CacheTimestamp};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", "ok");
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let stack = ServiceBuilder::new().layer(CacheLayer::new()).read_body().service(client);
+//! stack.clone().oneshot(get("http://shop.example/")?).await?;
+//! let again = stack.oneshot(get("http://shop.example/")?).await?;
+//! assert!(again.meta().unwrap().contains(CacheTimestamp) && server.request_count() == 1);
+//! # Ok(()) }
+//! ```
 
 #[cfg(feature = "cache-redb")]
 mod disk;

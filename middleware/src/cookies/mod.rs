@@ -1,6 +1,25 @@
 //! Keeps cookies between requests, in any number of independent jars.
 //!
 //! A `Cookie` header that is already there is kept, and the jar's other cookies join it.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! # use tower_crawl_testserver::Reply;
+//! use tower_crawl_middleware::cookies::{CookieJar, CookiesLayer};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", Reply::ok().header("Set-Cookie", "id=1"));
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let cookies = CookiesLayer::new();
+//! let stack = ServiceBuilder::new().layer(cookies.clone()).service(client);
+//! stack.oneshot(get("http://shop.example/")?.with(CookieJar, "alice")).await?;
+//! assert_eq!(cookies.jars().get("alice").iter().count(), 1);
+//! assert_eq!(cookies.jars().get("bob").iter().count(), 0);
+//! # Ok(()) }
+//! ```
 
 mod jar;
 mod jars;

@@ -2,6 +2,20 @@
 //!
 //! It is as lenient as a browser: `deflate` may lack its zlib wrapper, stray bytes may follow a stream,
 //! and a gzip trailer may be missing or wrong, which is flagged. A stream that ends early is an error.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! # use tower_crawl_testserver::Reply;
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", Reply::text("tea").compress(tower_crawl_testserver::Coding::Brotli));
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let stack = ServiceBuilder::new().read_body().decompress().service(client);
+//! assert_eq!(stack.oneshot(get("http://shop.example/")?).await?.body().text(), "tea");
+//! # Ok(()) }
+//! ```
 
 mod decoder;
 mod gzip;

@@ -3,6 +3,24 @@
 //! The file is the body of a 200, and it streams. A 550 reply becomes status 404, and any other refusal
 //! 503. Put it beneath `ProxyLayer` and `BindAddressLayer`: it connects from the route's local address,
 //! and refuses a request whose route has a proxy rather than going direct.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! use tower_crawl_middleware::ftp::{FtpLayer, FtpPassive};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::start();
+//! # let host = server.listen(tower_crawl_testserver::Host::refusing()).addr();
+//! let ftp = FtpLayer::new().login("bob", "pw");
+//! let stack = ServiceBuilder::new().read_body().layer(ftp).service(Client::new());
+//! match stack.oneshot(get(format!("ftp://{host}/pub/prices.csv"))?.with(FtpPassive, false)).await {
+//!     Ok(response) => println!("{}", response.body().text()),
+//!     Err(error) => assert_eq!(error.kind(), ErrorKind::Connect),
+//! }
+//! # Ok(()) }
+//! ```
 
 mod session;
 

@@ -3,6 +3,24 @@
 //! The request's key comes first, then the layer's pool, then the environment's `http_proxy`,
 //! `https_proxy`, `ftp_proxy`, `all_proxy` and `no_proxy`. A SOCKS5 proxy is given host names, so DNS does not leak.
 //! Credentials and proxy headers reach the proxy alone: for HTTPS they go on `CONNECT`.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! use tower_crawl_middleware::proxy::{Proxy, ProxyLayer, ProxyPool};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", "ok");
+//! # let client = Client::builder().connector(server.connector()).build();
+//! # server.define("one.example", tower_crawl_testserver::Host::proxy());
+//! let pool = ProxyPool::new(["http://bob:pw@one.example:3128", "socks5://two.example:1080"])?;
+//! let stack = ServiceBuilder::new().retries().layer(ProxyLayer::new().pool(pool)).service(client);
+//! let response = stack.oneshot(get("http://shop.example/")?).await?;
+//! assert_eq!(response.meta().unwrap().get(Proxy)?.flatten().unwrap(), "http://one.example:3128");
+//! # Ok(()) }
+//! ```
 
 mod pool;
 

@@ -3,6 +3,22 @@
 //! Each origin's file is fetched once a day, through the layers beneath, with its own retries and
 //! redirects and on the route of the request that needed it. A 4xx allows everything. While it answers
 //! 429 or 5xx, or not at all, the origin's requests fail unsent, and it is asked again a minute later.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! use tower_crawl_middleware::robots::RobotsLayer;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/robots.txt", "User-agent: shopbot\nDisallow: /cart");
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let stack = ServiceBuilder::new().layer(RobotsLayer::new().user_agent("shopbot")).slot().service(client);
+//! let error = stack.oneshot(get("http://shop.example/cart")?).await.unwrap_err();
+//! assert_eq!(error.kind(), ErrorKind::RobotsForbidden);
+//! # Ok(()) }
+//! ```
 
 mod rules;
 

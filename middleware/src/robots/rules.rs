@@ -45,6 +45,8 @@ impl RobotsTxt {
         let bytes = &bytes[..bytes.len().min(MOST_BYTES)];
         let text = encoding_rs::Encoding::for_bom(bytes).map(|(encoding, _)| encoding.decode(bytes).0);
         let bytes = text.as_deref().map_or(bytes, str::as_bytes);
+        // Some files start with only part of a byte-order mark.
+        let bytes = &bytes[bytes.iter().zip(b"\xef\xbb").take_while(|(byte, mark)| byte == mark).count()..];
         let (mut robots, mut in_rules) = (Self::default(), true);
         // A `Crawl-delay` ends no group, but it is meant only for the agents named just above it.
         let (mut named, mut delay) = (Vec::new(), None);
@@ -148,11 +150,11 @@ fn token(text: &str) -> &str {
     text.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_')).next().unwrap_or_default()
 }
 
-/// A line's field name, reduced to lower-case letters, and its value. The colon may be missing.
+/// A line's field name, in lower case and without separators, and its value. The colon may be missing.
 fn field(line: &[u8]) -> Option<(Vec<u8>, &[u8])> {
     let line = line.split(|byte| *byte == b'#').next()?.trim_ascii();
     let at = memchr::memchr(b':', line).or_else(|| line.iter().position(u8::is_ascii_whitespace))?;
-    let name = line[..at].iter().filter(|byte| byte.is_ascii_alphabetic()).map(u8::to_ascii_lowercase);
+    let name = line[..at].iter().filter(|byte| !b"-_ \t".contains(byte)).map(u8::to_ascii_lowercase);
     Some((name.collect(), line[at + 1..].trim_ascii()))
 }
 

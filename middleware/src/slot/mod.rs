@@ -2,6 +2,25 @@
 //!
 //! A 429 or 503 with `Retry-After` makes the whole slot wait. A request holds its place until the service
 //! beneath has answered, so put `ReadBodyLayer` beneath this one to count the body too.
+//!
+//! ```
+//! # use tower::{ServiceBuilder, ServiceExt};
+//! # use tower_crawl_middleware::*;
+//! use tower_crawl_middleware::slot::SlotLayer;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let server = tower_crawl_testserver::Server::in_memory();
+//! # server.route("/", "ok");
+//! # let client = Client::builder().connector(server.connector()).build();
+//! let slots = SlotLayer::new().delay(std::time::Duration::from_secs(2)).jitter(0.0);
+//! let stack = ServiceBuilder::new().layer(slots).read_body().service(client);
+//! for _ in 0..3 {
+//!     stack.clone().oneshot(get("http://shop.example/")?).await?;
+//! }
+//! assert_eq!(server.requests()[2].at().as_secs(), 4);
+//! # Ok(()) }
+//! ```
 
 mod state;
 

@@ -147,3 +147,41 @@ async fn other_orders_are_harmless() {
     assert_eq!(response.url().unwrap().as_str(), "http://b.test/");
     assert_eq!(sent(&server, "*", "x-api-key"), ["k", "-", "k", "-"]);
 }
+
+#[test]
+fn every_key_has_an_owner_and_a_row_that_names_it() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let page = std::fs::read_to_string(root.join("../docs/keys.md")).unwrap();
+    let rows = |text: &str| -> Vec<Vec<String>> {
+        let cells = |line: &str| line.split('|').skip(1).map(|cell| cell.trim().replace('`', "")).collect();
+        text.lines().filter(|line| line.starts_with("| `")).map(cells).collect()
+    };
+    assert_eq!(rows(page.split("## Our own").next().unwrap()).len(), 47);
+    let public = rows(&page).into_iter().filter(|row| row[2] != "internal");
+    let mut documented: Vec<_> = public.map(|row| (row[0].clone(), row[3].clone())).collect();
+    documented.sort();
+    let owner = |owner: Owner| if owner == Owner::Engine { "engine".to_owned() } else { owner.to_string() };
+    assert_eq!(
+        documented,
+        BUILT_IN.iter().map(|key| (key.name.to_owned(), owner(key.owner))).collect::<Vec<_>>()
+    );
+
+    let (mut paths, mut declared) = (vec![root.join("src")], Vec::new());
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            paths.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+            continue;
+        }
+        for declaration in std::fs::read_to_string(path).unwrap().split("\nkey!(").skip(1) {
+            let line =
+                declaration.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("///"));
+            declared.extend(
+                line.unwrap().split('"').nth(1).filter(|name| !name.starts_with('_')).map(str::to_owned),
+            );
+        }
+    }
+    assert!(declared.iter().all(|name| BUILT_IN.iter().any(|key| key.name == name)), "{declared:?}");
+    assert!(
+        BUILT_IN.iter().all(|key| key.owner == Owner::Engine || declared.iter().any(|name| name == key.name))
+    );
+}

@@ -10,6 +10,8 @@ mod cookies;
 #[cfg(feature = "ftp")]
 mod ftp;
 mod keys;
+#[cfg(any(feature = "hyper-util", feature = "reqwest", feature = "ureq"))]
+mod other_clients;
 mod politeness;
 mod proxies;
 mod redirects;
@@ -17,4 +19,5 @@ mod retries;
 #[cfg(feature = "s3")]
 mod s3;
 mod safety;
+mod sets;
 mod support;

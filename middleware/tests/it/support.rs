@@ -7,15 +7,14 @@ use std::{
 
 pub(crate) use http::{Method, Request, Response};
 pub(crate) use serde_json::json;
-use tower::util::BoxCloneSyncService;
 pub(crate) use tower::{ServiceBuilder, ServiceExt};
 pub(crate) use tower_crawl_middleware::{
     Body, Client, CrawlBuilderExt, Error, ErrorKind, FullBody, Meta, RequestExt, ResponseExt, Source,
 };
 use tower_crawl_middleware::{
-    auth::AuthLayer, autothrottle::AutoThrottleLayer, cache::CacheLayer, client::ClientBuilder,
-    cookies::CookiesLayer, default_headers::DefaultHeadersLayer, offsite::OffsiteLayer, proxy::ProxyLayer,
-    retry::RetryLayer, robots::RobotsLayer, slot::SlotLayer,
+    Erased, auth::AuthLayer, autothrottle::AutoThrottleLayer, cache::CacheLayer, client::ClientBuilder,
+    cookies::CookiesLayer, default_headers::DefaultHeadersLayer, erase, offsite::OffsiteLayer,
+    proxy::ProxyLayer, retry::RetryLayer, robots::RobotsLayer, slot::SlotLayer,
 };
 pub(crate) use tower_crawl_testserver::{Host, Reply, Server, When};
 
@@ -89,19 +88,6 @@ impl Layers {
             .service(erase(hop));
         Stack { service: erase(service), counts }
     }
-}
-
-type Erased = BoxCloneSyncService<Request<Body>, Response<FullBody>, Error>;
-
-fn erase<S>(stack: S) -> Erased
-where
-    S: tower::Service<Request<Body>, Response = Response<FullBody>, Error = Error, Future: Send>
-        + Clone
-        + Send
-        + Sync
-        + 'static,
-{
-    BoxCloneSyncService::new(stack)
 }
 
 pub(crate) fn client(server: &Server) -> ClientBuilder {

@@ -1,0 +1,119 @@
+//! reqwest, alone or with reqwest-middleware, beneath our layers.
+
+use std::task::{Context, Poll};
+
+use http::{HeaderMap, Request, Response};
+use reqwest::{ClientBuilder, redirect};
+use tower::Service;
+
+use crate::{Body, Error, ErrorKind, credentials, error::causes, future::BoxFuture};
+
+/// A reqwest client as the bottom of a stack.
+///
+/// It is made from a builder, so that it can turn reqwest's redirects off: they would hide each hop from the
+/// layers. It also refuses a builder with a credential among its `default_headers`, which reqwest would put
+/// back after a redirect had removed it.
+#[derive(Clone, Debug)]
+pub struct Reqwest(Inner);
+
+#[derive(Clone, Debug)]
+enum Inner {
+    Plain(reqwest::Client),
+    #[cfg(feature = "reqwest-middleware")]
+    Wrapped(reqwest_middleware::ClientWithMiddleware),
+}
+
+impl Reqwest {
+    /// Builds the client.
+    ///
+    /// # Errors
+    /// If reqwest cannot build it, or it has a default header that is a credential.
+    pub fn new(builder: ClientBuilder) -> Result<Self, Error> {
+        build(builder).map(|client| Self(Inner::Plain(client)))
+    }
+
+    /// As [`new`](Self::new), with the middleware that `wrap` adds. It runs for each attempt and each hop.
+    ///
+    /// # Errors
+    /// As [`new`](Self::new).
+    #[cfg(feature = "reqwest-middleware")]
+    pub fn with_middleware(
+        builder: ClientBuilder,
+        wrap: impl FnOnce(reqwest_middleware::ClientBuilder) -> reqwest_middleware::ClientBuilder,
+    ) -> Result<Self, Error> {
+        Ok(Self(Inner::Wrapped(wrap(reqwest_middleware::ClientBuilder::new(build(builder)?)).build())))
+    }
+
+    async fn send(self, request: Request<Body>) -> Result<Response<reqwest::Body>, Error> {
+        let request =
+            request.map(|body| body.bytes().cloned().map_or_else(|| reqwest::Body::wrap(body), Into::into));
+        let request = reqwest::Request::try_from(request).map_err(explain)?;
+        let response = match self.0 {
+            Inner::Plain(client) => client.execute(request).await.map_err(explain),
+            #[cfg(feature = "reqwest-middleware")]
+            Inner::Wrapped(client) => client.execute(request).await.map_err(|error| match error {
+                reqwest_middleware::Error::Reqwest(error) => explain(error),
+                other => Error::wrap(other),
+            }),
+        };
+        response.map(Into::into)
+    }
+}
+
+fn build(builder: ClientBuilder) -> Result<reqwest::Client, Error> {
+    let client = builder.redirect(redirect::Policy::none()).build().map_err(explain)?;
+    let headers = default_headers(&client);
+    match headers.iter().find(|(name, value)| credentials::is_credential(name, value)) {
+        None => Ok(client),
+        Some((name, _)) => Err(Error::new(
+            ErrorKind::InvalidRequest,
+            format!(
+                "reqwest would send its default header {name} to every host; give it to DefaultHeadersLayer instead"
+            ),
+        )),
+    }
+}
+
+/// The names of a client's default headers, and which are sensitive. reqwest shows them only in `Debug`.
+fn default_headers(client: &reqwest::Client) -> HeaderMap {
+    let shown = format!("{client:?}");
+    let list = shown.split_once("default_headers: {").map_or("", |(_, list)| list);
+    let pieces: Vec<_> = list.split("\": ").collect();
+    let entries = pieces.windows(2).filter_map(|pair| {
+        let mut value = http::HeaderValue::from_static("");
+        value.set_sensitive(pair[1].starts_with("Sensitive"));
+        Some((pair[0].rsplit('"').next()?.parse().ok()?, value))
+    });
+    entries.collect::<Vec<(http::HeaderName, _)>>().into_iter().collect()
+}
+
+fn explain(error: reqwest::Error) -> Error {
+    let kind = classify(&error).unwrap_or(ErrorKind::Other);
+    Error::new(kind, "the request failed").caused_by(error.without_url())
+}
+
+/// A [`Classifier`](crate::Classifier) for reqwest's errors, for a service of your own around it.
+pub fn classify(error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
+    Some(match causes(error).find_map(|cause| cause.downcast_ref::<reqwest::Error>())? {
+        error if error.is_connect() => ErrorKind::Connect,
+        error if error.is_timeout() => ErrorKind::Timeout,
+        error if error.is_builder() => ErrorKind::InvalidRequest,
+        error if error.is_request() => ErrorKind::ConnectionLost,
+        _ => return None,
+    })
+}
+
+impl<B: Into<Body>> Service<Request<B>> for Reqwest {
+    type Response = Response<reqwest::Body>;
+    type Error = Error;
+    type Future = BoxFuture<Result<Self::Response, Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let client = self.clone();
+        Box::pin(super::exchange(request.map(Into::into), |request| client.send(request)))
+    }
+}
