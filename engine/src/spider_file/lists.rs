@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::source::{NOT_UTF8, decoded};
 use crate::{Error, Url};
 
-const LONGEST_LINE: u64 = 64 << 20;
+const LONGEST_LINE: usize = 64 << 20;
 /// How many lines of titles and headers may come before the first URL.
 const MOST_TITLE_LINES: usize = 100;
 const URL_HEADERS: [&str; 7] = ["url", "urls", "start_url", "link", "address", "loc", "website"];
@@ -23,6 +23,7 @@ struct Input {
     name: String,
     bytes: Box<dyn BufRead + Send>,
     line: u64,
+    after_cr: bool,
 }
 
 fn at(name: &str, line: u64, cause: impl fmt::Display) -> Error {
@@ -38,18 +39,28 @@ impl Input {
                 (path.display().to_string(), Box::new(File::open(path).map_err(cannot)?))
             }
         };
-        Ok(Self { name, bytes: Box::new(BufReader::new(decoded(bytes))), line: 0 })
+        Ok(Self { name, bytes: Box::new(BufReader::new(decoded(bytes))), line: 0, after_cr: false })
     }
 
+    /// The next line with its end, which is a CR or an LF. Of a CRLF, the LF is skipped.
     fn next_line(&mut self) -> Result<Option<Vec<u8>>, Error> {
         let mut line = Vec::new();
         self.line += 1;
-        match (&mut self.bytes).take(LONGEST_LINE).read_until(b'\n', &mut line) {
-            Ok(0) => Ok(None),
-            Ok(length) if length as u64 == LONGEST_LINE => Err(self.error("the line is over 64 MiB")),
-            Ok(_) => Ok(Some(line)),
-            Err(cause) => Err(self.error(cause)),
+        while !matches!(line.last(), Some(b'\r' | b'\n')) {
+            let bytes = self.bytes.fill_buf().map_err(|cause| at(&self.name, self.line, cause))?;
+            if bytes.is_empty() {
+                break;
+            }
+            let start = usize::from(std::mem::take(&mut self.after_cr) && bytes[0] == b'\n');
+            let end = memchr::memchr2(b'\r', b'\n', &bytes[start..]).map_or(bytes.len(), |at| start + at + 1);
+            line.extend_from_slice(&bytes[start..end]);
+            self.bytes.consume(end);
+            if line.len() > LONGEST_LINE {
+                return Err(self.error("the line is over 64 MiB"));
+            }
         }
+        self.after_cr = line.ends_with(b"\r");
+        Ok(Some(line).filter(|line| !line.is_empty()))
     }
 
     fn error(&self, cause: impl fmt::Display) -> Error {
@@ -119,7 +130,7 @@ pub fn url_list(
     let delimiter = b"|,;\t".iter().copied().max_by_key(splits).unwrap_or(b'\t');
     let column = url_column(header.as_deref(), &shown, delimiter).map_err(|cause| input.error(cause))?;
 
-    let Input { name, bytes, line } = input;
+    let Input { name, bytes, line, .. } = input;
     let rows = reader(Cursor::new(first).chain(bytes), delimiter).into_byte_records();
     Ok(in_background(rows.filter_map(move |row| {
         let row = match row {
@@ -139,37 +150,35 @@ pub fn url_list(
 
 /// The first line with a URL, and the header above it.
 fn find_first_url(input: &mut Input) -> Result<(Option<String>, Vec<u8>), Error> {
+    let is_header = |line: &str| words(line).any(|word| URL_HEADERS.contains(&&*word.to_lowercase()));
     let (mut header, mut titles) = (None::<String>, 0);
-    while let Some(line) = input.next_line()?.filter(|_| titles < MOST_TITLE_LINES) {
-        let text = String::from_utf8_lossy(&line);
-        // A lone CR ends a line too.
-        let mut offset = 0;
-        for text in text.split_inclusive('\r') {
-            let words =
-                || text.split([',', ';', '\t', '|', '"']).map(str::trim).filter(|word| !word.is_empty());
-            let is_header = |line: &str| line.split([',', ';', '\t', '|', '"']).any(is_url_header);
-            if text.trim_start().starts_with('#') && !is_header(text) || words().next().is_none() {
-            } else if words().any(is_url) {
-                return Ok((header, line.get(offset..).unwrap_or_default().to_vec()));
-            } else if let Some(bare) = words().find(|word| lacks_scheme(word)).filter(|_| !is_header(text)) {
-                return Err(
-                    input.error(format_args!("{bare:?} is not a URL; start it with https:// or http://"))
-                );
-            } else if is_header(text) || !header.as_deref().is_some_and(is_header) {
-                (header, titles) = (Some(text.to_owned()), titles + 1);
-            }
-            offset += text.len();
+    while let Some(line) = input.next_line()?.filter(|_| titles <= MOST_TITLE_LINES) {
+        let text = String::from_utf8_lossy(&line).into_owned();
+        if words(&text).next().is_none() || text.trim_start().starts_with('#') && !is_header(&text) {
+            continue;
+        }
+        if words(&text).any(is_url) {
+            return Ok((header, line));
+        }
+        if let Some(bare) = words(&text).find(|word| lacks_scheme(word)).filter(|_| !is_header(&text)) {
+            return Err(input.error(format_args!("{bare:?} is not a URL; start it with https:// or http://")));
+        }
+        titles += 1;
+        // A row with no URL may stand between the header and the first that has one.
+        if is_header(&text) || !header.as_deref().is_some_and(is_header) {
+            header = Some(text);
         }
     }
     Err(Error::config(&input.name, "it has no URL that starts with a scheme, such as https://"))
 }
 
-fn is_url(cell: &str) -> bool {
-    cell.contains("://") && Url::parse(cell).is_ok()
+/// What may be the cells of a line whose delimiter is not known yet.
+fn words(line: &str) -> impl Iterator<Item = &str> {
+    line.split([',', ';', '\t', '|', '"']).map(str::trim).filter(|word| !word.is_empty())
 }
 
-fn is_url_header(cell: &str) -> bool {
-    URL_HEADERS.contains(&&*cell.trim().to_lowercase())
+fn is_url(cell: &str) -> bool {
+    cell.contains("://") && Url::parse(cell).is_ok()
 }
 
 /// Whether text looks like `shop.example/a`.

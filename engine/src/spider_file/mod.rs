@@ -1,4 +1,23 @@
-//! A spider written as a TOML file.
+//! A spider written as a TOML file, as `tower-crawl run` takes it.
+//!
+//! ```
+//! use tower_crawl::{Feed, Settings, spider_file::SpiderFile};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> tower_crawl::Result {
+//! let text = r#"
+//!     start_urls = ["data:text/html,<h1>${greeting}</h1>"]
+//!     [[rules]]
+//!     item = { title = "h1::text" }
+//! "#;
+//! let file = SpiderFile::parse(text, "hello.toml")?;
+//! let mut settings = Settings::new();
+//! file.configure(&mut settings)?;
+//! let crawler = file.crawler(settings, [("greeting".into(), "Hello".into())])?;
+//! let report = crawler.feed(Feed::stdout()).run().await?;
+//! assert_eq!(file.tally(&report.stats)[0].fields[0].filled, 1);
+//! # Ok(()) }
+//! ```
 
 mod args;
 mod item;

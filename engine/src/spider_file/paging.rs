@@ -50,12 +50,12 @@ impl Next {
         })
     }
 
-    /// `items` are this page's, and `starts` the file's `[[requests]]`.
+    /// `items` are this page's, which go if it only repeats the one before. `starts` are the file's `[[requests]]`.
     pub(super) fn request<V>(
         &self,
         reading: &Reading<'_>,
         meta: &Meta,
-        items: &[super::Item],
+        items: &mut Vec<super::Item>,
         starts: &[(Url, RequestSpec)],
         visit: V,
     ) -> Result<Option<Request<V>>> {
@@ -87,6 +87,7 @@ impl Next {
                 let (before, last) = (xxh3_64(&serde_json::to_vec(&values)?), meta.get(Turned)?);
                 // A server that ignores the parameter, or stays on its last page, would never run out.
                 if items.is_empty() || last.as_ref().is_some_and(|last| last.before == before) {
+                    items.clear();
                     return Ok(None);
                 }
                 let mut spec = like_first(page.url());

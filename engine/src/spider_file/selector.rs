@@ -5,10 +5,7 @@ use std::cell::OnceCell;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{
-    args::Args,
-    schema::{SelectorSpec, text_of},
-};
+use super::{args::Args, schema::SelectorSpec};
 use crate::{
     BoxError, Meta, Page, Result,
     page::{JsonPath, Node, Query, Selection, find_all, normalize_space},
@@ -181,8 +178,11 @@ impl Selector {
                 Value::String(text) if self.text => {
                     self.refine(normalize_space(text), reading.page, &mut values)
                 }
+                Value::String(text) => self.refine(text.clone(), reading.page, &mut values),
                 Value::Null if edits_text => {}
-                _ if edits_text => self.refine(text_of(value), reading.page, &mut values),
+                _ if self.re.is_some() => self.refine(value.to_string(), reading.page, &mut values),
+                // Only text is a URL.
+                _ if self.absolute => {}
                 _ => values.push(value.clone()),
             }
         }

@@ -213,7 +213,8 @@ impl Spider for FileSpider {
         let reading = Reading::new(page, &meta, &rule.data);
         rule.scrape(index, &reading, out)?;
         if let Some(next) = &rule.next
-            && let Some(request) = next.request(&reading, &meta, &out.items, &self.requests, Some(index))?
+            && let Some(request) =
+                next.request(&reading, &meta, &mut out.items, &self.requests, Some(index))?
         {
             out.request(request.priority(rule.priority).with(RuleIndex, index));
         }

@@ -81,6 +81,17 @@ pub(crate) enum Command {
     /// Store the items of a dead-letter file
     #[command(after_help = "Example:\n  tower-crawl replay items.sqlite.dead-letters.jsonl -o items.sqlite")]
     Replay(ReplayArgs),
+    /// Show how far a job has come, as a line of JSON
+    #[command(after_help = "Example:\n  tower-crawl status shop.toml -s JOBDIR=job")]
+    Status {
+        /// The spider file, or the name of a spider written in Rust
+        spider: PathBuf,
+        /// The run to look at
+        #[arg(long, value_name = "ID")]
+        run_id: Option<String>,
+        #[command(flatten)]
+        settings: SettingArgs,
+    },
     /// Write a spider to start from
     #[command(after_help = "Example:\n  tower-crawl new shop https://shop.example/")]
     New(NewArgs),
@@ -116,9 +127,11 @@ pub(crate) struct BorrowedSettings {
 pub(crate) struct CrawlArgs {
     /// Replace this file, table or object with the items; the extension picks the format
     #[arg(short = 'O', long = "overwrite-output", value_name = "TARGET", value_hint = ValueHint::FilePath)]
+    #[arg(allow_hyphen_values = true)]
     pub(crate) replace: Vec<String>,
     /// Append the items to this target [default: JSON Lines on standard output]
     #[arg(short = 'o', long = "output", value_name = "TARGET", value_hint = ValueHint::FilePath)]
+    #[arg(allow_hyphen_values = true)]
     pub(crate) append: Vec<String>,
     #[command(flatten)]
     pub(crate) settings: SettingArgs,
@@ -209,6 +222,7 @@ pub(crate) struct ReplayArgs {
     pub(crate) file: PathBuf,
     /// Append the items to this target [default: those of FEEDS]
     #[arg(short = 'o', long = "output", value_name = "TARGET", value_hint = ValueHint::FilePath)]
+    #[arg(allow_hyphen_values = true)]
     pub(crate) append: Vec<String>,
     #[command(flatten)]
     pub(crate) settings: BorrowedSettings,

@@ -61,7 +61,7 @@ impl Job<'_> {
         let result = block_on(async {
             tokio::spawn(stop_on_signal(Signals::new()?, control.clone()));
             if let Some(port) = args.metrics {
-                metrics::serve(port, settings, control.stats().clone()).await?;
+                metrics::serve(port, settings, control.clone()).await?;
             }
             Ok(tokio::select! {
                 result = crawler.run() => result,
@@ -74,7 +74,7 @@ impl Job<'_> {
 
         let has_begun = stats.get("start_time").is_some();
         let exit = result.as_ref().map_or(Exit::Error, |report| Exit::of(report, settings, spider.is_some()));
-        let summary = Summary::new(&result, stats, spider, &names, settings);
+        let summary = Summary::new(&result, stats, spider, &names, settings, exit);
         let mut written = Vec::new();
         if let Some(path) = args.stats.as_ref().filter(|_| has_begun || result.is_ok()) {
             written.push(outputs::write(path, &format!("{:#}\n", serde_json::json!(stats.snapshot()))));

@@ -12,6 +12,7 @@ pub(crate) enum Exit {
     NothingFetched = 3,
     ItemsFailed = 4,
     Breached = 5,
+    AlreadyFinished = 6,
     HostsAway = 7,
     Interrupted = 130,
 }
@@ -23,6 +24,7 @@ impl Exit {
         let is_spare_worker = settings.get::<Option<String>>("REDIS_URL").is_ok_and(|url| url.is_some())
             && report.failures() <= report.stats.count("response_received_count");
         match report.ending {
+            Ending::AlreadyFinished => Self::AlreadyFinished,
             Ending::Shutdown => Self::Interrupted,
             _ if report.items_failed > 0 => Self::ItemsFailed,
             Ending::HostsAway => Self::HostsAway,

@@ -21,7 +21,7 @@ use clap::{CommandFactory, Parser};
 use tower_crawl::{Result, spider_file::SpiderFile};
 
 use crate::{
-    args::{Cli, Command, CrawlArgs},
+    args::{Cli, Command, CrawlArgs, SettingArgs},
     crawl::Job,
     exit::Exit,
     terminal::ReaderGone,
@@ -48,6 +48,7 @@ fn execute(command: Command) -> Result<Exit> {
         Command::Select(args) => select::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Replay(args) => replay::run(&args),
+        Command::Status { spider, run_id, settings } => status(&spider, run_id, &settings),
         Command::New(args) => new::run(&args),
         Command::Settings(args) => config::list(&args),
         Command::Completions { shell } => {
@@ -67,4 +68,15 @@ fn run(path: &Path, args: Vec<(String, String)>, crawl: &CrawlArgs) -> Result<Ex
     let inputs = file.start_urls_file(args.clone())?.into_iter().chain([path.to_owned()]).collect();
     let crawler = file.crawler(settings.clone(), args)?;
     Job { settings: &settings, args: crawl, spider: Some((path, &file)), inputs }.run(crawler)
+}
+
+fn status(spider: &Path, run_id: Option<String>, args: &SettingArgs) -> Result<Exit> {
+    let is_file = spider.is_file() || spider.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"));
+    let file = is_file.then(|| SpiderFile::load(spider)).transpose()?;
+    let mut settings = config::gather(args, file.as_ref().map(|file| (spider, file)), &[])?;
+    run_id.map_or(Ok(()), |id| settings.set("RUN_ID", id))?;
+    let name = file.as_ref().map_or_else(|| spider.to_string_lossy(), |file| file.name().into());
+    let status = crawl::block_on(async { Ok(tower_crawl::job::status(&settings, &name).await?) })?;
+    terminal::print_lines([serde_json::to_string(&status)?])?;
+    Ok(Exit::Done)
 }

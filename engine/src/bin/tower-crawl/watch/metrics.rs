@@ -6,12 +6,12 @@ use http::{Request, Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
-use tower_crawl::{Result, Settings, Stats};
+use tower_crawl::{Control, Result, Settings};
 
 const MOST_CONNECTIONS: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub(crate) async fn serve(port: u16, settings: &Settings, stats: Stats) -> Result {
+pub(crate) async fn serve(port: u16, settings: &Settings, control: Control) -> Result {
     let given: String = settings.get("METRICS_SECRET")?;
     let is_plain = given.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     let secret = match given.len() {
@@ -42,9 +42,9 @@ pub(crate) async fn serve(port: u16, settings: &Settings, stats: Stats) -> Resul
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 continue;
             };
-            let (path, stats) = (Arc::clone(&path), stats.clone());
+            let (path, control) = (Arc::clone(&path), control.clone());
             let answer = service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(answer(&request, &path, &stats)))
+                std::future::ready(Ok::<_, Infallible>(answer(&request, &path, &control)))
             });
             let connection =
                 http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), answer);
@@ -58,14 +58,14 @@ fn random() -> Result<u64> {
     getrandom::u64().map_err(|cause| format!("cannot make a secret: {cause}").into())
 }
 
-fn answer<B>(request: &Request<B>, path: &str, stats: &Stats) -> Response<String> {
+fn answer<B>(request: &Request<B>, path: &str, control: &Control) -> Response<String> {
     let asked = request.uri().path();
     // The time that this takes says nothing of how much of a guess was right.
     let differences =
         asked.bytes().zip(path.bytes()).fold(0, |all, (a, b)| std::hint::black_box(all | (a ^ b)));
     let mut response = Response::default();
     if differences == 0 && asked.len() == path.len() {
-        *response.body_mut() = exposition(stats);
+        *response.body_mut() = exposition(control);
         let media_type = http::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
         response.headers_mut().insert(CONTENT_TYPE, media_type);
     } else {
@@ -75,10 +75,12 @@ fn answer<B>(request: &Request<B>, path: &str, stats: &Stats) -> Response<String
 }
 
 /// `a/b_count/c` becomes `tower_crawl_a_b_count{key="c"}`, so that hosts and fields stay out of the names.
-fn exposition(stats: &Stats) -> String {
+fn exposition(control: &Control) -> String {
     let mut families = BTreeMap::<String, String>::new();
-    let queued = ("queued".to_owned(), super::queued(stats).into());
-    for (stat, value) in stats.snapshot().into_iter().chain([queued]).filter(|(_, value)| value.is_number()) {
+    let queued = ("queued".to_owned(), control.queued().into());
+    for (stat, value) in
+        control.stats().snapshot().into_iter().chain([queued]).filter(|(_, value)| value.is_number())
+    {
         let (name, key) =
             stat.find("_count/").map_or((&*stat, None), |at| (&stat[..at + 6], Some(&stat[at + 7..])));
         let name = format!("tower_crawl_{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));

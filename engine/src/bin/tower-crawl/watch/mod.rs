@@ -23,6 +23,9 @@ fn breakdown(stats: &Stats, prefix: &str) -> Vec<(String, u64)> {
     counts
 }
 
-fn queued(stats: &Stats) -> u64 {
-    stats.count("scheduler/enqueued").saturating_sub(stats.count("scheduler/dequeued"))
+/// Waits for the crawl to begin. A resumed job's counts are restored by then, and are no part of its rates.
+async fn begun(stats: &Stats) {
+    while stats.get("start_time").is_none() {
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    }
 }

@@ -9,16 +9,16 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::time::{Instant, sleep};
-use tower_crawl::{Control, Result, Settings};
+use tower_crawl::{Control, HostLoad, Result, Settings};
 
 use crate::{
     log,
     terminal::{self, counted, number},
 };
 
-const REDRAW: Duration = Duration::from_millis(250);
+const REDRAW: Duration = Duration::from_secs(1);
 /// The display's rates are over this many redraws.
-const WINDOW: usize = 20;
+const WINDOW: usize = 5;
 
 pub(crate) enum Progress {
     Off,
@@ -50,8 +50,7 @@ impl Progress {
         };
         let (stats, started) = (control.stats(), Instant::now());
         let sample = || (Instant::now(), stats.count("page_count"), stats.count("item_scraped_count"));
-        // A resumed job's counts are restored once the crawl has begun.
-        sleep(REDRAW.min(every) / 10).await;
+        super::begun(stats).await;
         let mut earlier = VecDeque::from([sample()]);
         loop {
             sleep(every).await;
@@ -64,7 +63,7 @@ impl Progress {
                 rate(pages, pages_then),
                 counted(items, "item"),
                 rate(items, items_then),
-                number(super::queued(stats)),
+                number(control.queued()),
                 number(stats.count("request_failed_count") + stats.count("spider_exceptions/count")),
             );
             match self {
@@ -93,6 +92,10 @@ fn is_stdout_a_file() -> bool {
     std::fs::metadata("/dev/stdout").is_ok_and(|about| about.is_file())
 }
 
-fn hosts(_control: &Control) -> String {
-    String::new()
+fn hosts(control: &Control) -> String {
+    let line = |load: &HostLoad| {
+        let (host, queued) = (terminal::inert(&load.host), number(load.queued));
+        format!("\n  {host:<40.40} {:>4} in flight {queued:>10} queued", load.in_flight)
+    };
+    control.busiest_hosts().iter().take(5).map(line).collect()
 }

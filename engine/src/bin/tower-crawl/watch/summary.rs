@@ -32,6 +32,7 @@ pub(super) struct Problem {
 const COUNTED: &[(&str, &str, &str, &str)] = &[
     ("spider_exceptions/count", "page", "could not be scraped", "The errors above name each one."),
     ("request_invalid_count", "URL", "could not be requested", "The lines above name each one."),
+    ("job/set_aside", "request", "kept ending its worker, and went to the job's failed requests", "The errors above name each one."),
     ("sitemap/error_count", "sitemap", "could not be read to the end", "The errors above name each one."),
     ("file_status_count/failed", "file", "could not be downloaded", "If they are on another host, add it to allowed_domains."),
     ("host_page_limit/request_ignored_count", "link", "went over HOST_PAGE_LIMIT", "Raise it, or keep traps out with `deny` and `ignore_params`."),
@@ -71,6 +72,7 @@ impl Summary {
         spider: Option<(&Path, &SpiderFile)>,
         feeds: &[String],
         settings: &Settings,
+        exit: Exit,
     ) -> Self {
         let mut summary = Self {
             name: spider.map_or("fetch", |(_, file)| file.name()).into(),
@@ -85,9 +87,16 @@ impl Summary {
                 summary.add(format!("the crawl stopped: {error}"), "Put that right, and run it again.")
             }
         }
-        if let Some((path, _)) = spider {
-            summary.requests(stats);
-            summary.selectors(path, stats);
+        let has_run = !result.as_ref().is_ok_and(|report| report.ending == Ending::AlreadyFinished);
+        if let Some((path, _)) = spider.filter(|_| has_run) {
+            summary.requests(stats, exit);
+            // One worker of many sees only some of the pages.
+            if settings.get::<String>("REDIS_URL").is_ok() {
+                summary
+                    .selectors(path, summary.rules.iter().filter(|rule| rule.items > 0).cloned().collect());
+            } else if stats.count("page_count") > 0 {
+                summary.selectors(path, summary.rules.clone());
+            }
         }
         summary
     }
@@ -109,6 +118,11 @@ impl Summary {
         }
         match report.ending {
             Ending::Shutdown => self.add("the crawl was interrupted", resume),
+            Ending::AlreadyFinished => {
+                let advice =
+                    "Pass --run-id ID to crawl afresh, or --retry-failed for the requests that failed.";
+                return self.add("this job had already finished, so nothing was changed", advice);
+            }
             Ending::HostsAway => {
                 let left = counted(report.stats.count("outage/abandoned"), "request");
                 self.add(
@@ -118,12 +132,13 @@ impl Summary {
             }
             _ => {}
         }
-        for breach in &report.breaches {
+        // With no page at all, a breach is only a symptom.
+        for breach in report.breaches.iter().filter(|_| report.pages() > 0) {
             self.add(breach, "See whether the site has changed, or change [expect].");
         }
     }
 
-    fn requests(&mut self, stats: &Stats) {
+    fn requests(&mut self, stats: &Stats, exit: Exit) {
         let (pages, failed) = (stats.count("page_count"), stats.count("request_failed_count"));
         let forbidden = stats.count("robotstxt/forbidden_by_rule");
         if pages == 0 && forbidden > 0 && forbidden == failed {
@@ -134,7 +149,7 @@ impl Summary {
             let advice =
                 "Add the host to allowed_domains; `tower-crawl explain URL` shows where a URL leads.";
             self.add("every start URL is outside allowed_domains, or redirects out of them", advice);
-        } else if pages == 0 {
+        } else if exit == Exit::NothingFetched {
             self.add(
                 "no page could be fetched",
                 "`tower-crawl explain URL` shows what happens to a start URL.",
@@ -157,12 +172,12 @@ impl Summary {
         }
     }
 
-    fn selectors(&mut self, path: &Path, stats: &Stats) {
+    fn selectors(&mut self, path: &Path, rules: Vec<RuleTally>) {
         let (path, try_it) = (
             path.display(),
             "Try it with `tower-crawl select URL`. Content that scripts add is not in the page.",
         );
-        for rule in self.rules.clone().iter().filter(|_| stats.count("page_count") > 0) {
+        for rule in rules {
             let (line, pages, items) = (rule.line, counted(rule.pages, "page"), counted(rule.items, "item"));
             if rule.pages == 0 {
                 let advice = "Check its `allow`, that no earlier rule takes its pages, and that the pages that link to them have `follow = true`.";
@@ -192,6 +207,7 @@ impl Summary {
 
 fn totals(result: &Result<Report, Error>, stats: &Stats, feeds: &[String]) -> String {
     let ending = match result.as_ref().map(|report| &report.ending) {
+        Ok(Ending::AlreadyFinished) => return "Nothing was fetched.".into(),
         Ok(Ending::Finished) => "Finished".into(),
         Ok(Ending::Closed(reason)) => format!("Stopped by {}", reason.to_uppercase()),
         _ => "Stopped".to_owned(),

@@ -89,10 +89,7 @@ impl Timeline {
 
     pub(crate) async fn record(timeline: Option<&mut Self>, stats: &Stats) -> Infallible {
         let Some(timeline) = timeline else { return std::future::pending().await };
-        // A resumed job's counts are restored before the crawl begins, and are no part of its rates.
-        while stats.get("start_time").is_none() {
-            sleep(Duration::from_millis(1)).await;
-        }
+        super::begun(stats).await;
         let mut every = Duration::from_millis(100);
         loop {
             timeline.sample(stats);
