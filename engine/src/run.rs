@@ -72,6 +72,15 @@ pub(crate) struct Run<V, I> {
     dequeued: Counter,
 }
 
+/// The waiting pages hold the `Run` that holds them, so they would outlive a crawl that is dropped.
+struct AbortOnDrop<'a>(&'a Mutex<JoinSet<()>>);
+
+impl Drop for AbortOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.lock().abort_all();
+    }
+}
+
 impl<V: Visit, I: Send + 'static> Run<V, I> {
     pub(crate) fn new(
         crawl: Arc<Crawl>,
@@ -112,7 +121,7 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
     /// Runs until nothing is left or the crawl is told to end, and then until nothing is in flight.
     pub(crate) async fn complete(self: Arc<Self>, starts: Starts<V>) {
         let (control, timeout) = (&self.crawl.control, self.crawl.settings.duration("CLOSESPIDER_TIMEOUT"));
-        let mut workers = JoinSet::new();
+        let (mut workers, _on_drop) = (JoinSet::new(), AbortOnDrop(&self.waiting_pages));
         for _ in 0..self.crawl.settings.get_or_default::<usize>("CONCURRENT_REQUESTS") {
             workers.spawn(Arc::clone(&self).work());
         }

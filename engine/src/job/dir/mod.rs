@@ -45,7 +45,8 @@ pub(super) async fn open<V: Visit>(
         let folder = Folder::open(path, &name)?;
         let database = Database::open(&folder.database())?;
         if crawl.settings.get("JOB_RETRY_FAILED")? {
-            tracing::info!("queued {} failed requests again", database.requeue_failed()?);
+            let count = database.requeue_failed()?;
+            tracing::info!("queued {count} failed requests again");
         }
         let (progress, status) = database.progress()?;
         folder.publish(status)?;

@@ -14,9 +14,10 @@ use super::{
 };
 use crate::{Error, job::record};
 
-/// The least time from one round to the next, which makes batches of a busy worker's changes.
-const SPACING: Duration = Duration::from_millis(1);
-/// How often a worker asks when it has nothing to say.
+/// Rounds are a tenth of a download apart, within these bounds, which makes batches of a worker's changes.
+const LEAST_SPACING: Duration = Duration::from_millis(1);
+const MOST_SPACING: Duration = Duration::from_millis(25);
+/// How often a worker asks a server when it has nothing to say. It asks each shard of a cluster less often.
 const POLL: Duration = Duration::from_millis(50);
 /// The most changes, and the most new leases, in one round. Lua's stack takes 8,000 values.
 const BATCH: usize = 2000;
@@ -72,7 +73,8 @@ impl Link {
             let started = Instant::now();
             self.round(self.job.crawl.control.ending().is_none()).await?;
             self.job.crawl.changed.notify_one();
-            sleep_until(started + SPACING).await;
+            let spacing = (self.job.state.lock().quickest / 10).clamp(LEAST_SPACING, MOST_SPACING);
+            sleep_until(started + spacing).await;
             let may_lease =
                 self.job.crawl.control.ending().is_none() && self.want(&self.job.state.lock()) > 0;
             if self.is_flushed() && !(may_lease && self.shards.iter().any(|shard| shard.has_more)) {
@@ -284,7 +286,7 @@ impl Link {
             shard.message.mode = Mode::Resync;
         }
         (shard.counts, shard.has_more) = (answer.counts, answer.has_more);
-        shard.ask_at = Some(Instant::now() + answer.wait.min(POLL));
+        shard.ask_at = Some(Instant::now() + answer.wait.min(POLL * self.worker.keys.shards.isqrt() as u32));
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 //! Leased requests pass through a scheduler of their own, which notices outages and works out each host's
 //! terms. Redis only enforces those numbers across the workers.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -47,6 +47,10 @@ pub(super) struct State {
     downloading: usize,
     fresh: usize,
     tickets: u64,
+    /// When each lane's downloads began.
+    began: HashMap<LaneId, VecDeque<Instant>>,
+    /// About how long the quickest downloads take.
+    pub(super) quickest: Duration,
     pub(super) suspects: usize,
     pub(super) starts_closed: bool,
     /// Over all shards, as last heard.
@@ -66,6 +70,8 @@ impl State {
             downloading: 0,
             fresh: 0,
             tickets: 0,
+            began: HashMap::default(),
+            quickest: Duration::ZERO,
             suspects: 0,
             starts_closed: false,
             counts: Counts::default(),
@@ -94,6 +100,21 @@ impl State {
     pub(super) fn acknowledge(&mut self, ticket: u64) {
         let failed = self.held.get(&ticket).is_some_and(|held| held.failed);
         self.changes.push_back(Change::End(if failed { End::Failed } else { End::Done }, ticket));
+    }
+
+    fn begin_download(&mut self, lane: LaneId) {
+        self.downloading += 1;
+        self.began.entry(lane).or_default().push_back(Instant::now());
+    }
+
+    fn end_download(&mut self, lane: LaneId) {
+        self.downloading -= 1;
+        let began = self.began.entry(lane).or_default();
+        let took = began.pop_front().map(|at| at.elapsed()).unwrap_or_default();
+        if began.is_empty() {
+            self.began.remove(&lane);
+        }
+        self.quickest = took.min(self.quickest * 9 / 8 + Duration::from_millis(1));
     }
 
     fn note(&mut self, lane: LaneId, news: News) {
@@ -126,7 +147,8 @@ impl Store for RedisJob {
         loop {
             match state.scheduler.pop(Instant::now()) {
                 Turn::Take(lane, number) => {
-                    (state.downloading, state.fresh) = (state.downloading + 1, state.fresh.saturating_sub(1));
+                    state.begin_download(lane);
+                    state.fresh = state.fresh.saturating_sub(1);
                     let Entry { id, record, .. } = &state.held[&number].entry;
                     return Next::Download(
                         Lease { lane, ticket: Some(Ticket { number, id: *id }) },
@@ -134,7 +156,7 @@ impl Store for RedisJob {
                     );
                 }
                 Turn::Probe(lane, probe) => {
-                    state.downloading += 1;
+                    state.begin_download(lane);
                     return Next::Probe(lane, probe);
                 }
                 Turn::Abandon(number) => {
@@ -173,7 +195,7 @@ impl Queue for RedisJob {
         // A request that never left has learnt nothing of the host's pace.
         let has_learnt = !matches!(health, Health::Unknown);
         let is_parked = state.scheduler.release(lane, health);
-        state.downloading -= 1;
+        state.end_download(lane);
         state.note(lane, if has_learnt { News::Pace(state.scheduler.terms(lane)) } else { News::None });
         self.wake.notify_one();
         is_parked
