@@ -25,7 +25,7 @@ use crate::{
 const LINGERING_LANES: usize = 1024;
 
 /// The queue of one slot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LaneId(usize);
 
 /// What every frontier of a crawl schedules by.

@@ -31,6 +31,14 @@ impl Carried {
     ) -> Self {
         Self { name, save: Box::new(save), restore: Some(Box::new(restore)), not_before: Instant::now() }
     }
+
+    fn take(&mut self, last: bool) -> Option<(&'static str, Vec<u8>)> {
+        let now = Instant::now();
+        let bytes = (last || self.not_before <= now).then(&mut self.save)??;
+        let pause = Duration::from_secs_f64(bytes.len() as f64 / CARRIED_BYTES_A_SECOND);
+        self.not_before = now + pause.saturating_sub(INTERVAL);
+        Some((self.name, bytes))
+    }
 }
 
 pub(crate) struct Keeper {
@@ -98,16 +106,9 @@ impl Keeper {
         last: bool,
     ) -> Result<(), Error> {
         let checkpoint = pipeline.checkpoint().await?;
-        let now = Instant::now();
-        let due = self.carried.iter_mut().filter(|part| last || part.not_before <= now);
-        let carried = due.filter_map(|part| {
-            let bytes = (part.save)()?;
-            let pause = Duration::from_secs_f64(bytes.len() as f64 / CARRIED_BYTES_A_SECOND);
-            part.not_before = now + pause.saturating_sub(INTERVAL);
-            Some((part.name, bytes))
-        });
-        let carried = carried.collect();
-        Arc::clone(&self.job).commit(checkpoint, carried).await
+        let mut carried = || self.carried.iter_mut().filter_map(|part| part.take(last)).collect();
+        let committed = Arc::clone(&self.job).commit(checkpoint, &mut carried);
+        committed.await
     }
 
     pub(crate) async fn close(self, finished: bool) -> Result<(), Error> {

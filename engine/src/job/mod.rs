@@ -147,16 +147,20 @@ pub(crate) struct Opened<V> {
     pub(crate) starts_read: bool,
 }
 
+/// Carried state, by name.
+type Parts = Vec<(&'static str, Vec<u8>)>;
+
 /// The side of a stored frontier that checkpoints go to.
 pub(crate) trait Job: Send + Sync {
     /// Whether a checkpoint would store anything, counting from the last call.
     fn take_news(&self) -> bool;
 
-    /// Acknowledges the checkpoint's tickets, together with all that was queued before them.
+    /// Acknowledges the checkpoint's tickets, together with all that was queued before them. The state that is
+    /// `carried` is taken last, so that no request is stored without the cookies that came before it.
     fn commit(
         self: Arc<Self>,
         checkpoint: Checkpoint,
-        carried: Vec<(&'static str, Vec<u8>)>,
+        carried: &mut dyn FnMut() -> Parts,
     ) -> BoxFuture<'static, Result<(), Error>>;
 
     /// Leaves the job, after the pipeline has closed. `finished` says that nothing was left to do.

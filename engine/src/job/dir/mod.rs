@@ -9,8 +9,12 @@ use std::{path::PathBuf, sync::Arc};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
-use self::{database::Database, folder::Folder, queue::State};
-use super::{Job, Name, Opened, Status, blocking};
+use self::{
+    database::{Changes, Database},
+    folder::Folder,
+    queue::State,
+};
+use super::{Job, Name, Opened, Parts, Status, blocking};
 use crate::{
     BoxError, Error,
     crawl::Crawl,
@@ -79,13 +83,13 @@ pub(super) async fn open<V: Visit>(
 impl DirJob {
     fn store(
         &self,
-        checkpoint: Checkpoint,
-        mut carried: Vec<(&'static str, Vec<u8>)>,
+        changes: &Changes,
+        leased: u64,
+        carried: &Parts,
+        increment: &[u8],
     ) -> Result<(), BoxError> {
-        let (changes, leased) = self.state.lock().cut(&checkpoint.tickets);
-        carried.push((PIPELINE_STATE, checkpoint.state));
-        let status = self.database.commit(&changes, &carried, &checkpoint.increment)?;
-        self.state.lock().stored(&changes);
+        let status = self.database.commit(changes, carried, increment)?;
+        self.state.lock().stored(changes);
         self.crawl.changed.notify_one();
         self.folder.publish(Status { queued: status.queued.saturating_sub(leased), leased, ..status })
     }
@@ -109,9 +113,15 @@ impl Job for DirJob {
     fn commit(
         self: Arc<Self>,
         checkpoint: Checkpoint,
-        carried: Vec<(&'static str, Vec<u8>)>,
+        carried: &mut dyn FnMut() -> Parts,
     ) -> BoxFuture<'static, Result<(), Error>> {
-        Box::pin(blocking(move || self.store(checkpoint, carried).map_err(|cause| self.folder.blame(cause))))
+        let (changes, leased) = self.state.lock().cut(&checkpoint.tickets);
+        let mut carried = carried();
+        carried.push((PIPELINE_STATE, checkpoint.state));
+        Box::pin(blocking(move || {
+            self.store(&changes, leased, &carried, &checkpoint.increment)
+                .map_err(|cause| self.folder.blame(cause))
+        }))
     }
 
     fn close(self: Arc<Self>, finished: bool) -> BoxFuture<'static, Result<(), Error>> {

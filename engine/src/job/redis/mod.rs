@@ -23,7 +23,7 @@ use self::{
     queue::{Change, State},
     server::{Keys, Server},
 };
-use super::{Job, Name, Opened, Status, blocking, record};
+use super::{Job, Name, Opened, Parts, Status, blocking, record};
 use crate::{
     Error, Feed,
     crawl::Crawl,
@@ -158,7 +158,7 @@ impl Job for Membership {
     fn commit(
         self: Arc<Self>,
         checkpoint: Checkpoint,
-        _: Vec<(&'static str, Vec<u8>)>,
+        _: &mut dyn FnMut() -> Parts,
     ) -> BoxFuture<'static, Result<(), Error>> {
         Box::pin(async move {
             // The first checkpoint has cleared what was in the feeds, and from now on they are this job's.

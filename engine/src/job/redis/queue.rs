@@ -119,7 +119,7 @@ impl State {
 
     fn note(&mut self, lane: LaneId, news: News) {
         let noted = self.hosts.entry(Arc::clone(self.scheduler.name(lane))).or_insert(news);
-        if !matches!((*noted, news), (News::GivenUp, _) | (_, News::None)) {
+        if !matches!((*noted, news), (News::GivenUp, _) | (_, News::None | News::FirstVisit)) {
             *noted = news;
         }
     }
