@@ -130,6 +130,9 @@ impl Downloads {
             attempt
         });
         async move {
+            // Lets the other workers finish their pages first. Parsing and sending then each come in runs,
+            // which suits the processor's caches and saves a nearby server most of its wake-ups.
+            tokio::task::yield_now().await;
             let _place = self.in_flight.acquire().await;
             stack.ready().await?.call(attempt?).await
         }

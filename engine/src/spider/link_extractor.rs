@@ -1,6 +1,6 @@
 //! Which links of a page are wanted.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::LazyLock};
 
 use regex::Regex;
 
@@ -39,6 +39,15 @@ pub struct LinkExtractor {
 
 pub(crate) fn pattern(text: &str) -> Result<Regex, Error> {
     Regex::new(text).map_err(|cause| Error::config(format_args!("the pattern {text:?}"), cause))
+}
+
+/// Up to eight letters as one number that sorts as they do, in lower case.
+fn pack(letters: &[u8]) -> u64 {
+    letters
+        .iter()
+        .zip((0..8).rev())
+        .map(|(letter, place)| u64::from(letter.to_ascii_lowercase()) << (8 * place))
+        .sum()
 }
 
 /// Whether a link on `page` is of a kind that a crawl follows.
@@ -159,14 +168,12 @@ impl LinkExtractor {
             let path = path.to_ascii_lowercase();
             return own.iter().any(|extension| path.ends_with(extension));
         }
-        let Some((_, extension)) = path.rsplit_once('.').filter(|(_, extension)| extension.len() <= 5) else {
-            return false;
-        };
-        SKIPPED_EXTENSIONS
-            .binary_search_by(|known| {
-                known.bytes().cmp(extension.bytes().map(|byte| byte.to_ascii_lowercase()))
-            })
-            .is_ok()
+        static PACKED: LazyLock<Vec<u64>> =
+            LazyLock::new(|| SKIPPED_EXTENSIONS.iter().map(|known| pack(known.as_bytes())).collect());
+        let tail = &path.as_bytes()[path.len().saturating_sub(6)..];
+        tail.iter()
+            .rposition(|byte| *byte == b'.')
+            .is_some_and(|dot| PACKED.binary_search(&pack(&tail[dot + 1..])).is_ok())
     }
 
     /// The URL to request for a link, if it is wanted.
@@ -202,4 +209,17 @@ pub(super) fn resolve(page: &Page, href: &str) -> Result<Option<Url>, crate::mid
     let mut url = page.join(href).map_err(|cause| urls::invalid(href, cause))?;
     url.set_fragment(None);
     Ok(is_followable(page.url(), &url).then(|| urls::escape(url)))
+}
+
+#[test]
+fn every_skipped_extension_is_found() {
+    let links = LinkExtractor::new();
+    assert!(
+        SKIPPED_EXTENSIONS
+            .iter()
+            .all(|extension| links.skips_extension(&format!("/a.b/c.{}", extension.to_uppercase())))
+    );
+    assert!(
+        !["/a.html", "/a.pdf/", "/pdf", "/a.", "/", "/a.pdfx"].iter().any(|path| links.skips_extension(path))
+    );
 }

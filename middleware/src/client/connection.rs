@@ -35,13 +35,13 @@ use crate::{
     meta::{DownloadFlags, Flag},
 };
 
-/// The most bytes, and lines, of response headers.
+/// The most bytes, and lines, of response headers. hyper allocates room for all the lines on each response.
 const MOST_HEADER_BYTES: usize = 320 << 10;
 const MOST_HEADERS: usize = 16_000;
 
 pub(super) enum Connection {
     Http1(Box<Http1>),
-    Http2(Http2),
+    Http2(Box<Http2>),
 }
 
 pub(super) struct Http1 {
@@ -103,7 +103,7 @@ impl Connection {
             tokio::spawn(driver);
             let connection = Http2 { sender, peer, key: key.to_owned(), ticket: Arc::new(ticket) };
             pool.share(connection.clone());
-            return Ok(Self::Http2(connection));
+            return Ok(Self::Http2(Box::new(connection)));
         }
         let (sender, driver) = http1::Builder::new()
             .allow_spaces_after_header_name_in_responses(true)

@@ -78,7 +78,7 @@ impl Entry {
         self.shared.take_if(|(connection, _)| connection.sender.is_closed());
         let (connection, used) = self.shared.as_mut()?;
         *used = clock;
-        Some(Connection::Http2(connection.clone()))
+        Some(Connection::Http2(Box::new(connection.clone())))
     }
 }
 
