@@ -184,6 +184,7 @@ pub trait Replay: Default {
 }
 
 impl Replay for Body {
+    #[inline]
     fn replay(&self) -> Option<Self> {
         self.bytes().cloned().map(Self::from)
     }
@@ -192,6 +193,7 @@ impl Replay for Body {
 macro_rules! replay_by_cloning {
     ($($body:ty),*) => {$(
         impl Replay for $body {
+            #[inline]
             fn replay(&self) -> Option<Self> {
                 Some(Clone::clone(self))
             }

@@ -68,6 +68,9 @@ impl DefaultHeadersLayer {
     }
 
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
+        /// `Referer`, `Cookie`, `Accept-Encoding` and `Host` are usually still to come.
+        const LATER: usize = 4;
+        let _ = request.headers_mut().try_reserve(self.headers.len() + LATER);
         for (name, value) in &*self.headers {
             if value.is_sensitive() && !is_asked_for(request)? {
                 let url = request.url()?;

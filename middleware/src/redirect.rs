@@ -100,6 +100,7 @@ impl<B> Policy<B> for RedirectLayer {
         meta.get(DontRedirect).and(meta.get(RedirectTtl)).and(meta.get(RedirectHttpCodes)).map(drop)
     }
 
+    #[inline]
     fn judge(
         &self,
         attempt: &mut Attempt,

@@ -23,6 +23,7 @@
 //! ```
 
 use std::{
+    borrow::Cow,
     str::FromStr,
     task::{Context, Poll},
 };
@@ -107,7 +108,11 @@ impl Policy {
         // Browsers, too, cut a very long one down to its origin.
         let rest = Some(&from[Position::BeforePath..Position::AfterQuery])
             .filter(|rest| whole && rest.len() <= 4096);
-        HeaderValue::try_from([&*origin, rest.unwrap_or("/")].concat()).ok()
+        match (&origin, rest) {
+            // With no user or password to leave out, the two are side by side already.
+            (Cow::Borrowed(_), Some(_)) => HeaderValue::from_str(&from[..Position::AfterQuery]).ok(),
+            _ => HeaderValue::try_from([&*origin, rest.unwrap_or("/")].concat()).ok(),
+        }
     }
 }
 

@@ -7,6 +7,7 @@
 
 #[cfg(feature = "url")]
 mod hop;
+mod spare;
 
 use std::{
     pin::Pin,
@@ -15,7 +16,7 @@ use std::{
     time::Duration,
 };
 
-use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode, Uri, Version};
+use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode, Uri};
 use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep};
 use tower::Service;
@@ -24,6 +25,7 @@ use tower::Service;
 pub use self::hop::{
     DontRedirect, Hop, Hops, Reason, RedirectReasons, RedirectTimes, RedirectTtl, RedirectUrls,
 };
+use self::spare::Spare;
 use crate::{
     BoxError, Error, ErrorKind, Meta, Replay, ext,
     meta::{DownloadFlags, Owner},
@@ -229,6 +231,7 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
+    #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let checked = check(&*self.policy, &mut request);
         let mut attempt = Attempt::new(&request, true, None);
@@ -241,6 +244,7 @@ where
             again = Some(Box::new(Again {
                 inner: self.inner.clone(),
                 spare,
+                next: None,
                 pause: None,
                 deadline,
                 repeated: false,
@@ -254,6 +258,7 @@ where
     }
 }
 
+#[inline]
 fn check<P: Policy<R>, R, B>(policy: &P, request: &mut Request<B>) -> Result<(), Error> {
     // With no extensions there is no key to own and no layer above, and making some would cost more than the rest.
     if request.extensions().is_empty() {
@@ -275,44 +280,12 @@ fn check<P: Policy<R>, R, B>(policy: &P, request: &mut Request<B>) -> Result<(),
     request.extensions().get().map_or(Ok(()), |meta| policy.check(meta))
 }
 
-/// The request as the caller gave it, before the layers beneath added to it.
-struct Spare<B> {
-    method: Method,
-    uri: Uri,
-    version: Version,
-    headers: HeaderMap,
-    extensions: Extensions,
-    body: Option<B>,
-}
-
-impl<B: Replay> Spare<B> {
-    #[inline]
-    fn of(request: &Request<B>) -> Self {
-        Self {
-            method: request.method().clone(),
-            uri: request.uri().clone(),
-            version: request.version(),
-            headers: request.headers().clone(),
-            extensions: request.extensions().clone(),
-            body: request.body().replay(),
-        }
-    }
-
-    fn take(&mut self) -> Request<B> {
-        let mut request = Request::new(self.body.take().unwrap_or_default());
-        *request.method_mut() = self.method.clone();
-        *request.uri_mut() = self.uri.clone();
-        *request.version_mut() = self.version;
-        *request.headers_mut() = std::mem::take(&mut self.headers);
-        *request.extensions_mut() = std::mem::take(&mut self.extensions);
-        request
-    }
-}
-
 /// What looping in place needs.
 struct Again<S, B> {
     inner: S,
     spare: Spare<B>,
+    /// The next attempt, and the wait before it.
+    next: Option<Box<Request<B>>>,
     pause: Option<Pin<Box<Sleep>>>,
     deadline: Option<Pin<Box<Sleep>>>,
     repeated: bool,
@@ -353,10 +326,8 @@ where
                     ready!(pause.as_mut().poll(cx));
                 }
                 ready!(again.inner.poll_ready(cx)).map_err(Error::wrap)?;
-                let mut request = again.spare.take();
+                let Some(request) = again.next.take().map(|request| *request) else { return Poll::Pending };
                 again.spare = Spare::of(&request);
-                request.extensions_mut().insert(this.attempt.meta().share());
-                Trip::enter(&mut request, P::OWNER);
                 *this.attempt = Attempt::new(&request, again.spare.body.is_some(), this.attempt.deadline);
                 this.call.set(Some(again.inner.call(request)));
                 continue;
@@ -379,19 +350,14 @@ where
                 let deferred = Error::deferred(FollowUp { outage, ..follow_up });
                 return Poll::Ready(Err(result.err().into_iter().fold(deferred, Error::caused_by)));
             };
+            let request = again.next.insert(Box::new(again.spare.take(this.attempt)));
             #[cfg(feature = "url")]
-            if let Some(hop) = &follow_up.hop {
-                let mut request = again.spare.take();
-                hop.apply(&mut request)?;
-                again.spare = Spare::of(&request);
-            } else if !again
-                .spare
-                .extensions
-                .get()
-                .is_some_and(|trip: &Trip| trip.passed.contains(Owner::Redirect))
-            {
-                hop::forget_chain(this.attempt.meta())?;
+            match &follow_up.hop {
+                Some(hop) => hop.apply(request)?,
+                None if Trip::of(request).passed.contains(Owner::Redirect) => {}
+                None => hop::forget_chain(this.attempt.meta())?,
             }
+            Trip::enter(request, P::OWNER);
             again.pause = (!follow_up.delay.is_zero()).then(|| Box::pin(tokio::time::sleep(follow_up.delay)));
             again.repeated = true;
         }

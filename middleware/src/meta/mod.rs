@@ -169,6 +169,12 @@ impl Meta {
         }
     }
 
+    /// Sets a key whose JSON form is this text, without the copy that serializing it would make.
+    #[inline]
+    pub(crate) fn set_text<K: Key>(&self, _key: K, text: String) {
+        self.put(Cow::Borrowed(K::NAME), const { marks(K::NAME) }, Stored::Text(text));
+    }
+
     /// Removes a key.
     #[inline]
     pub fn remove<K: Key>(&self, _key: K) {

@@ -147,3 +147,19 @@ async fn a_deferred_request_hands_its_next_step_back() {
     let redirect = step("old").await;
     assert_eq!((redirect.hop.unwrap().url.as_str(), redirect.priority_adjust), ("http://a.test/new", 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn every_attempt_keeps_the_callers_extensions_and_exact_uri() {
+    let server = Server::in_memory();
+    server.route("*", Reply::status(503).times(2).then("ok"));
+    let show = |request: Request<Body>| {
+        let mark = *request.extensions().get::<&str>().unwrap();
+        request.header("x-mark", mark)
+    };
+    let client = client(&server).connector(server.connector()).build();
+    let mut request = Request::builder().extension("mine").body(Body::empty()).unwrap();
+    request.set_url_verbatim("http://a.test/a/../{b}").unwrap();
+    ServiceBuilder::new().retries().map_request(show).service(client).oneshot(request).await.unwrap();
+    assert_eq!(sent(&server, "*", "x-mark"), ["mine"; 3]);
+    assert!(server.requests().iter().all(|request| request.target() == "/a/../{b}"));
+}

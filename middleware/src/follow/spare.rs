@@ -1,0 +1,51 @@
+//! The request as the caller gave it, before the layers beneath added to it.
+
+use http::{Extensions, HeaderMap, Request, Version};
+
+use super::{Attempt, Target};
+use crate::{Meta, Replay, trip::Trip};
+
+/// What the [`Attempt`] does not hold already.
+pub(super) struct Spare<B> {
+    version: Version,
+    headers: HeaderMap,
+    trip: Option<Box<Trip>>,
+    /// Empty unless there are any but ours, since cloning them copies the keys too.
+    extensions: Extensions,
+    pub(super) body: Option<B>,
+}
+
+impl<B: Replay> Spare<B> {
+    #[inline]
+    pub(super) fn of(request: &Request<B>) -> Self {
+        let all = request.extensions();
+        let trip = all.get::<Trip>().cloned().map(Box::new);
+        let ours = usize::from(trip.is_some()) + usize::from(all.get::<Meta>().is_some());
+        Self {
+            version: request.version(),
+            headers: request.headers().clone(),
+            trip,
+            extensions: if all.len() > ours { all.clone() } else { Extensions::new() },
+            body: request.body().replay(),
+        }
+    }
+
+    /// The request of `attempt`, with its live keys.
+    #[cold]
+    pub(super) fn take(&mut self, attempt: &mut Attempt) -> Request<B> {
+        let mut request = Request::new(self.body.take().unwrap_or_default());
+        let trip = self.trip.take().unwrap_or_default();
+        *request.uri_mut() = match &attempt.target {
+            Target::Uri(uri) => uri.clone(),
+            #[cfg(feature = "url")]
+            Target::Url(_) => trip.url.as_ref().map(|(_, uri)| uri.clone()).unwrap_or_default(),
+        };
+        *request.method_mut() = attempt.method.clone();
+        *request.version_mut() = self.version;
+        *request.headers_mut() = std::mem::take(&mut self.headers);
+        *request.extensions_mut() = std::mem::take(&mut self.extensions);
+        request.extensions_mut().insert(*trip);
+        request.extensions_mut().insert(attempt.meta().share());
+        request
+    }
+}
