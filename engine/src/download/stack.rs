@@ -1,26 +1,26 @@
 //! The order of the default stack.
 
 use bytes::Bytes;
-use http::Response;
-use http_body::Frame;
+use http::{Request, Response};
 use http_body_util::BodyExt;
-use tower::ServiceBuilder;
-use tower_http::map_response_body::MapResponseBodyLayer;
+use tower::{Service, ServiceBuilder};
+use tower_http::map_response_body::MapResponseBody;
 
 use super::{Choices, Downloader, Downloads, Layers, Seeds, counts::CountsLayer, layers};
 use crate::{
     Settings, Stats,
     middleware::{
-        FullBody,
+        Body, Error, FullBody,
         latency::LatencyLayer,
         local::LocalLayer,
         meta::{Owner, Owners},
         read_body::ReadBodyLayer,
     },
+    pipeline::Counter,
 };
 
 impl Layers {
-    /// Requests pass from top to bottom.
+    /// Requests pass through `stack`, `each_attempt` and `wire`, each from top to bottom.
     pub(crate) fn stack(self, settings: &Settings, choices: Choices, stats: &Stats) -> Downloads {
         let Choices { client, is_blocked, whole_stack, own, .. } = choices;
         let concurrency = settings.get_or_default("CONCURRENT_REQUESTS");
@@ -30,9 +30,6 @@ impl Layers {
         let (seeds, allowed) = (Seeds::default(), self.offsite.clone());
         let seeded = Seeds::clone(&seeds);
         let is_named = move |host: &str| allowed.lists(host) || seeded.read().contains(host);
-        let received = stats.counter("downloader/response_bytes");
-        let count_bytes =
-            move |frame: &Frame<Bytes>| received.add(frame.data_ref().map_or(0, |data| data.len() as u64));
         let is_blocked = move |response: &Response<FullBody>| {
             is_blocked.as_ref().is_some_and(|is_blocked| is_blocked(response))
         };
@@ -50,6 +47,17 @@ impl Layers {
         #[cfg(feature = "s3")]
         let s3 = self.s3;
 
+        let wire = ServiceBuilder::new()
+            .layer(self.timeout)
+            .layer(LatencyLayer::new())
+            .layer(s3)
+            // Beneath everything that makes a request of its own, so that none goes unrouted.
+            .layer(self.proxy)
+            .layer(self.bind_address)
+            .layer(LocalLayer::new())
+            .layer(ftp)
+            .service(layers::client(settings, client).trust_hosts(is_named).build());
+
         let each_attempt = ServiceBuilder::new()
             .option_layer(self.cookies)
             .layer(CountsLayer::new(stats))
@@ -63,16 +71,7 @@ impl Layers {
             .layer(self.data_loss)
             .layer(self.decompression)
             .layer(self.size_limit)
-            .layer(MapResponseBodyLayer::new(move |body| BodyExt::inspect_frame(body, count_bytes.clone())))
-            .layer(self.timeout)
-            .layer(LatencyLayer::new())
-            .layer(s3)
-            // Beneath everything that makes a request of its own, so that none goes unrouted.
-            .layer(self.proxy)
-            .layer(self.bind_address)
-            .layer(LocalLayer::new())
-            .layer(ftp)
-            .service(layers::client(settings, client).trust_hosts(is_named).build());
+            .service(count_bytes(wire, stats.counter("downloader/response_bytes")));
         let each_attempt =
             own.into_iter().rev().fold(Downloader::new(each_attempt), |inner, wrap| wrap(inner));
 
@@ -107,4 +106,32 @@ impl Layers {
             ..Downloads::new(Downloader::new(stack), excused, seeds, concurrency, stats)
         }
     }
+}
+
+/// Counts the bytes of each body as they arrive. Its opaque type also halves the stack for the compiler,
+/// whose time grows exponentially with the number of layers that it sees at once.
+fn count_bytes<S, R>(
+    inner: S,
+    received: Counter,
+) -> impl Service<
+    Request<Body>,
+    Response = Response<impl http_body::Body<Data = Bytes, Error = Error> + Send + 'static>,
+    Error = Error,
+    Future: Send,
+> + Clone
++ Send
++ Sync
++ 'static
+where
+    S: Service<Request<Body>, Response = Response<R>, Error = Error, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
+    R: http_body::Body<Data = Bytes, Error = Error> + Send + 'static,
+{
+    MapResponseBody::new(inner, move |body: R| {
+        let received = received.clone();
+        body.inspect_frame(move |frame| received.add(frame.data_ref().map_or(0, |data| data.len() as u64)))
+    })
 }
