@@ -51,7 +51,7 @@ fn pack(letters: &[u8]) -> u64 {
 }
 
 /// Whether a link on `page` is of a kind that a crawl follows.
-pub(super) fn is_followable(page: &Url, link: &Url) -> bool {
+pub(crate) fn is_followable(page: &Url, link: &Url) -> bool {
     urls::is_http(link) || link.scheme() == page.scheme()
 }
 
@@ -177,7 +177,7 @@ impl LinkExtractor {
     }
 
     /// The URL to request for a link, if it is wanted.
-    pub(super) fn take<'a>(&self, url: &'a Url) -> Option<Cow<'a, Url>> {
+    pub(crate) fn take<'a>(&self, url: &'a Url) -> Option<Cow<'a, Url>> {
         let mut url = Cow::Borrowed(url);
         if let Some(query) = url.query().filter(|_| !self.ignored_params.is_empty()) {
             let is_ignored = |name: &str| {

@@ -17,6 +17,8 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
+#[cfg(feature = "spider-file")]
+pub(crate) use self::link_extractor::is_followable;
 pub use self::{
     depth::{Depth, DepthLayer, DepthReset, WithDepth},
     link_extractor::LinkExtractor,

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     Meta, Request, Result, Url,
     middleware::{key, urls},
+    spider::is_followable,
 };
 
 key!(
@@ -72,8 +73,7 @@ impl Next {
         let (spec, turn) = match self {
             Self::Link(selector) => {
                 let url = first_value(selector)?.and_then(|link| Url::parse(link.as_str()?).ok());
-                let Some(url) = url.filter(|url| urls::is_http(url) || url.scheme() == page.url().scheme())
-                else {
+                let Some(url) = url.filter(|url| is_followable(page.url(), url)) else {
                     return Ok(None);
                 };
                 (like_first(&url).into_get(), None)

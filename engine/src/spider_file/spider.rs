@@ -15,7 +15,8 @@ use super::{
     tally::Counters,
 };
 use crate::{
-    Error, LinkExtractor, Out, Page, Request, Result, Rule, Settings, Spider, Url, spider::RuleIndex,
+    Error, LinkExtractor, Out, Page, Request, Result, Rule, Settings, Spider, Url,
+    spider::{RuleIndex, is_followable},
 };
 
 /// The index of the rule that took the page, if one did.
@@ -36,6 +37,11 @@ pub struct FileSpider {
 pub(super) struct Wanted(Arc<[Option<LinkExtractor>]>);
 
 impl Wanted {
+    /// The first rule that takes a link, and the link without the parameters that it ignores.
+    fn take(&self, url: &Url) -> Option<(usize, Url)> {
+        self.0.iter().enumerate().find_map(|(at, links)| Some((at, links.as_ref()?.take(url)?.into_owned())))
+    }
+
     pub(super) fn rule(&self, url: &Url) -> Visit {
         self.0.iter().position(|links| links.as_ref().is_some_and(|links| links.matches(url)))
     }
@@ -220,9 +226,8 @@ impl Spider for FileSpider {
         }
         for link in rule.links.iter().map(|links| links.values(&reading, &Scope::Page)) {
             for url in link?.iter().filter_map(|link| Url::parse(link.as_str()?).ok()) {
-                let is_followable =
-                    crate::middleware::urls::is_http(&url) || url.scheme() == page.url().scheme();
-                if let Some(taker) = self.wanted.rule(&url).filter(|_| is_followable) {
+                if let Some((taker, url)) = self.wanted.take(&url).filter(|_| is_followable(page.url(), &url))
+                {
                     let priority = self.rules[taker].priority;
                     out.request(Request::get(url, Some(taker)).priority(priority).with(RuleIndex, taker));
                 }

@@ -173,9 +173,10 @@ fn counts_pages_until_they_are_empty_or_repeat() {
 fn follows_links_in_json_and_keeps_headers_to_their_origin() {
     let world = World::new();
     let other = world.server.listen(Host::http());
-    world
-        .server
-        .route("/api/1", Reply::json(r#"{"next": "2", "urls": ["/p/1", "/unwanted", "file:///p/etc"]}"#));
+    world.server.route(
+        "/api/1",
+        Reply::json(r#"{"next": "2", "urls": ["/p/1?sid=2", "/unwanted", "file:///p/etc"]}"#),
+    );
     world.server.route("/api/2", Reply::json(json!({"next": other.url("/api/3")}).to_string()));
     world.server.route("/api/3", Reply::json(r#"{"next": false}"#));
     world.server.route("/p/1", Reply::html("<h1>One</h1>"));
@@ -187,6 +188,7 @@ fn follows_links_in_json_and_keeps_headers_to_their_origin() {
         links = { json = "$.urls" }
         [[rules]]
         allow = "/p/"
+        ignore_params = "sid"
         item = { title = "h1::text" }
     "#;
     assert_eq!(world.run(spider, &[]).column("title"), json!(["One"]));

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    fs, io, mem,
+    fs, mem,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -17,7 +17,7 @@ use crate::{
     Context, Error, ErrorKind, Feed, Opening, Rejects, Sink,
     error::{Fallible, guarded},
     lock,
-    sink::disk,
+    sink::{disk, is_broken_pipe},
 };
 
 struct Slot {
@@ -207,10 +207,11 @@ impl Writer {
     ) -> Result<T, Error> {
         let (slot, mut rejects) = (&mut self.slots[index], Rejects::default());
         let value = guarded(|| call(&mut *slot.sink, &mut rejects)).map_err(|cause| {
-            let is_broken_pipe = cause
-                .downcast_ref::<io::Error>()
-                .is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe);
-            let kind = if slot.is_stdout && is_broken_pipe { ErrorKind::ReaderGone } else { ErrorKind::Sink };
+            let kind = if slot.is_stdout && is_broken_pipe(&cause) {
+                ErrorKind::ReaderGone
+            } else {
+                ErrorKind::Sink
+            };
             let error = Error::about(kind, format_args!("cannot write {}", slot.name), cause);
             slot.failure.get_or_insert_with(|| error.clone());
             lock(&self.ledger).fatal.get_or_insert_with(|| error.clone());

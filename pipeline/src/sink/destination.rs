@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::disk;
+use super::{disk, stdout::Stdout};
 use crate::error::Fallible;
 
 pub(crate) enum Destination {
@@ -57,7 +57,7 @@ impl Destination {
     pub(crate) fn stream(path: Option<&Path>) -> Fallible<Box<dyn Write + Send>> {
         Ok(match path {
             Some(path) => Box::new(File::options().write(true).open(path)?),
-            None => Box::new(io::stdout()),
+            None => Box::new(Stdout::new()),
         })
     }
 
@@ -82,6 +82,12 @@ impl Destination {
                 };
                 finish().inspect_err(|_| drop(fs::remove_file(&draft)))?;
                 disk::sync_folder_of(path)
+            }
+            Self::Stream(None) => {
+                // A renderer may have wrapped the error, whose kind matters here.
+                let mut out = Stdout::new();
+                let filled = fill(&mut out);
+                if out.is_gone { Err(io::Error::from(io::ErrorKind::BrokenPipe).into()) } else { filled }
             }
             Self::Stream(path) => fill(&mut Self::stream(path.as_deref())?),
             #[cfg(feature = "s3")]

@@ -6,6 +6,7 @@ pub(crate) mod disk;
 mod journal;
 mod lines;
 mod spooled;
+mod stdout;
 
 use std::path::PathBuf;
 
@@ -103,4 +104,8 @@ impl<'a> Opening<'a> {
 #[cfg(any(feature = "postgres", feature = "s3"))]
 pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Handle::current().block_on(future)
+}
+
+pub(crate) fn is_broken_pipe(cause: &BoxError) -> bool {
+    cause.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe)
 }

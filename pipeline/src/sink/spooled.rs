@@ -200,14 +200,21 @@ impl Spooled {
             None => None,
         };
         let receipt_stem = self.recovery.as_deref().filter(|_| whole);
-        destination
-            .publish(
-                |out| self.feed.renderer.render(earlier.as_deref(), &Rows::new(spool, part.start..end), out),
-                |draft| receipt_stem.map_or(Ok(()), |stem| add_receipt(stem, draft)),
-            )
-            .map_err(|cause| {
-                format!("{}; its items are kept in {}", describe(&*cause), spool.path().display())
-            })?;
+        let published = destination.publish(
+            |out| self.feed.renderer.render(earlier.as_deref(), &Rows::new(spool, part.start..end), out),
+            |draft| receipt_stem.map_or(Ok(()), |stem| add_receipt(stem, draft)),
+        );
+        let is_unread = matches!(destination, Destination::Stream(None))
+            && published.as_ref().is_err_and(|cause| super::is_broken_pipe(cause));
+        if is_unread && self.recovery.is_none() {
+            // Nobody wants the rest.
+            self.state.parts.clear();
+            self.spool()?.clear()?;
+            return self.spool.take().map_or(Ok(()), Journal::remove_if_empty).and(published);
+        }
+        published.map_err(|cause| {
+            format!("{}; its items are kept in {}", describe(&*cause), spool.path().display())
+        })?;
         self.state.parts.pop_front();
         if self.recovery.is_none() {
             self.spool()?.clear()?;
