@@ -37,3 +37,8 @@ pub use {tower_crawl_middleware as middleware, tower_crawl_pipeline as pipeline}
 
 /// What a callback returns.
 pub type Result<T = (), E = BoxError> = std::result::Result<T, E>;
+
+/// The manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/spiders.md")]
+struct Manual;

@@ -5,6 +5,8 @@ mod callbacks;
 mod common;
 mod examples;
 mod items;
+#[cfg(feature = "spider-file")]
+mod manual;
 mod rules;
 mod safety;
 mod schedule;
