@@ -84,7 +84,7 @@ impl Hasher for Prehashed {
 
 pub(crate) type FingerprintSet = std::collections::HashSet<Fingerprint, BuildHasherDefault<Prehashed>>;
 
-/// The fingerprints seen, at 19 to 39 bytes each. Shards keep threads apart, and grow one at a time.
+/// The fingerprints seen, at about 28 bytes each. Shards keep threads apart, and grow one at a time.
 pub(crate) struct Seen(Box<[Mutex<FingerprintSet>; 64]>);
 
 impl Default for Seen {
@@ -119,7 +119,10 @@ impl Seen {
             .for_each(|mut set| set.clear());
     }
 
+    /// The first shard gets twice as many as the last, so that they do not all double at the same moment.
     fn shard(&self, fingerprint: Fingerprint) -> &Mutex<FingerprintSet> {
-        &self.0[(fingerprint.0 >> 64) as usize % self.0.len()]
+        const ONE: u64 = 1 << 16;
+        let one_to_two = ONE + (fingerprint.0 >> 64) as u64 % ONE;
+        &self.0[((one_to_two.pow(2) - ONE.pow(2)) * self.0.len() as u64 / (3 * ONE.pow(2))) as usize]
     }
 }

@@ -31,7 +31,7 @@ const INCREMENTS: TableDefinition<'_, u64, &[u8]> = TableDefinition::new("increm
 const CARRIED: TableDefinition<'_, &str, &[u8]> = TableDefinition::new("carried");
 const PROGRESS: &str = "progress";
 
-const CACHE_BYTES: usize = 32 << 20;
+const CACHE_BYTES: usize = 16 << 20;
 /// Just under a page size of redb's.
 const LOG_CHUNK: usize = 65_000 / 16 * 16;
 /// Past so many requests, a commit costs more so that reopening after a crash need not read the whole file.

@@ -21,9 +21,9 @@ use crate::{
 };
 
 /// About how many bytes of queued requests stay in memory.
-const MOST_HELD: usize = 24 << 20;
+const MOST_HELD: usize = 16 << 20;
 /// Nothing is handed out while so many bytes wait for a checkpoint.
-const MOST_UNSAVED: usize = 24 << 20;
+const MOST_UNSAVED: usize = 16 << 20;
 /// The bytes that all lanes together read back at a time, and that one does.
 const READ_AHEAD: usize = MOST_HELD / 4;
 const LANE_READ_AHEAD: usize = 64 << 10;

@@ -113,6 +113,8 @@ pub(super) struct Counts {
 
 pub(super) struct Answer {
     pub(super) granted: Vec<Vec<u8>>,
+    /// Whether any of their hosts has a delay.
+    pub(super) is_paced: bool,
     pub(super) set_aside: Vec<Vec<u8>>,
     pub(super) counts: Counts,
     /// How many leases the shard has for this worker.
@@ -138,10 +140,10 @@ impl Message {
     }
 
     pub(super) async fn send(&self, server: &Server, worker: &Worker, shard: usize) -> RedisResult<Answer> {
-        let (granted, set_aside, (queued, leased, away, added), leases, has_more, wait) =
+        let (granted, is_paced, set_aside, (queued, leased, away, added), leases, has_more, wait) =
             server.invoke(&self.arguments(worker, shard)).await?;
         let (counts, wait) = (Counts { queued, leased, away, added }, Duration::from_millis(wait));
-        Ok(Answer { granted, set_aside, counts, leases, has_more, wait })
+        Ok(Answer { granted, is_paced, set_aside, counts, leases, has_more, wait })
     }
 
     fn arguments(&self, worker: &Worker, shard: usize) -> ScriptInvocation<'static> {
@@ -157,8 +159,11 @@ impl Message {
         let mut call = SCRIPT.key(worker.keys.of(shard, "state"));
         call.arg(&worker.keys.token).arg(&worker.name).arg(mode).arg(millis(worker.lease));
         call.arg(self.renew).arg(self.want).arg(self.takes_suspect).arg(self.pushes.len());
-        for (slot, pushes) in &self.pushes {
-            call.arg(slot).arg(pushes.len());
+        for slot in self.pushes.keys() {
+            call.arg(slot);
+        }
+        for pushes in self.pushes.values() {
+            call.arg(pushes.len());
             for push in pushes {
                 call.arg(until(push.not_before)).arg(&*push.entry);
             }
@@ -172,8 +177,11 @@ impl Message {
             }
         }
         call.arg(self.hosts.len());
-        for (slot, (places, news)) in &self.hosts {
-            call.arg(&**slot).arg(places);
+        for slot in self.hosts.keys() {
+            call.arg(&**slot);
+        }
+        for (places, news) in self.hosts.values() {
+            call.arg(places);
             match news {
                 News::None => call.arg(""),
                 News::FirstVisit => call.arg("first"),

@@ -280,7 +280,7 @@ impl Link {
             shard.renew_at = Some(asked + self.worker.lease / 4);
         }
         shard.leases += granted.len();
-        granted.into_iter().for_each(|entry| state.accept(at, entry));
+        granted.into_iter().for_each(|entry| state.accept(at, entry, answer.is_paced));
         // A cluster's client repeats a call by itself, and the first answer's leases are then unknown here.
         if answer.leases > shard.leases {
             shard.message.mode = Mode::Resync;

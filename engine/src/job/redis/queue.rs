@@ -85,8 +85,8 @@ impl State {
         self.downloading + self.fresh
     }
 
-    pub(super) fn accept(&mut self, shard: usize, entry: Entry) {
-        let is_first_visit = !self.scheduler.has_lane(&entry.slot);
+    pub(super) fn accept(&mut self, shard: usize, entry: Entry, is_paced: bool) {
+        let is_first_visit = is_paced && !self.scheduler.has_lane(&entry.slot);
         let lane = self.scheduler.lane(&entry.slot);
         if is_first_visit {
             self.note(lane, News::FirstVisit);
