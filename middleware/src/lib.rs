@@ -1,6 +1,9 @@
 #![doc = include_str!("../README.md")]
 // The shared plumbing serves many layers, and a build with only some of them leaves parts of it idle.
-#![cfg_attr(not(all(feature = "layers", feature = "client")), allow(dead_code, unused_imports))]
+#![cfg_attr(
+    not(all(feature = "layers", feature = "client")),
+    allow(dead_code, unreachable_pub, unused_imports)
+)]
 
 #[cfg(feature = "auth")]
 pub mod auth;
