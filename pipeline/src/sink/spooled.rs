@@ -205,7 +205,7 @@ impl Spooled {
             |draft| receipt_stem.map_or(Ok(()), |stem| add_receipt(stem, draft)),
         );
         let is_unread = matches!(destination, Destination::Stream(None))
-            && published.as_ref().is_err_and(|cause| super::is_broken_pipe(cause));
+            && published.as_ref().is_err_and(super::is_broken_pipe);
         if is_unread && self.recovery.is_none() {
             // Nobody wants the rest.
             self.state.parts.clear();
