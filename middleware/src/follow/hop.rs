@@ -148,14 +148,14 @@ impl Hop {
     pub fn edit(&self, method: &mut Method, headers: &mut HeaderMap) {
         let (from, to) = (self.source.url(), &*self.url);
         let new_origin = urls::origin(from) != urls::origin(to);
-        let goes = |(name, value): &(&HeaderName, _)| match **name {
+        let goes = |(name, value): &(&HeaderName, &http::HeaderValue)| match **name {
             header::REFERER => true,
             header::COOKIE => from.host_str() != to.host_str() || urls::is_downgrade(from, to),
             header::HOST => new_origin,
             header::TRANSFER_ENCODING => self.to_get,
             _ => {
                 self.to_get && name.as_str().starts_with("content-")
-                    || new_origin && credentials::is_credential(name, *value)
+                    || new_origin && credentials::is_credential(name, value)
             }
         };
         for name in headers.iter().filter(goes).map(|(name, _)| name.clone()).collect::<Vec<_>>() {
