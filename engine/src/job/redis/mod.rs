@@ -7,6 +7,7 @@ mod queue;
 mod server;
 
 use std::{
+    collections::HashMap,
     hash::{BuildHasher, RandomState},
     sync::Arc,
     time::Duration,
@@ -114,10 +115,10 @@ async fn requeue_failed(job: &RedisJob, link: &mut Link, server: &Server, keys: 
         while let Some(from) = cursor {
             let mut scan = redis::cmd("HSCAN");
             scan.arg(keys.of(shard, "failed")).arg(from).arg("COUNT").arg(1000);
-            let (next, failed): (u64, Vec<(Vec<u8>, Vec<u8>)>) =
+            let (next, failed): (u64, HashMap<Vec<u8>, Vec<u8>>) =
                 server.query(&scan).await.map_err(|cause| server.blame(cause))?;
             for Entry { rank, id, slot, record, .. } in
-                failed.iter().filter_map(|(_, entry)| Entry::decode(entry))
+                failed.values().filter_map(|entry| Entry::decode(entry))
             {
                 let entry =
                     Entry::encode(rank, id.and("failed"), &slot, &record::with_fresh_retries(&record));
