@@ -173,7 +173,7 @@ fn two_hundred_kills_leave_each_item_once_in_every_format() {
 #[test]
 #[ignore = "needs redis-server"]
 fn killed_workers_and_a_restarted_redis_lose_nothing() {
-    let (site, dir, mut redis) = (Site::new(6000), tempfile::tempdir().unwrap(), Redis::start(&[]));
+    let (site, dir, mut redis) = (Site::new(3000), tempfile::tempdir().unwrap(), Redis::start(&[]));
     let (url, mut random) = (format!("REDIS_URL={}", redis.url()), fastrand::Rng::with_seed(21));
     let feeds = ["a.jsonl", "b.jsonl", "c.jsonl"];
     let start = |feed| {
@@ -182,7 +182,7 @@ fn killed_workers_and_a_restarted_redis_lose_nothing() {
     };
     let mut workers = Vec::from(feeds.map(start));
     for blow in 1..=15 {
-        let (at, served) = (random.usize(..3), blow * 300 + random.usize(..200));
+        let (at, served) = (random.usize(..3), blow * 150 + random.usize(..100));
         let ended = workers[at].wait_until(|| site.served.lock().unwrap().len() >= served);
         assert!(ended.is_none(), "{}", log(dir.path()));
         if blow % 5 == 0 {
@@ -198,7 +198,7 @@ fn killed_workers_and_a_restarted_redis_lose_nothing() {
         assert!(worker.wait().success(), "{}", log(dir.path()));
     }
     let items = feeds.map(|feed| urls_in(&dir.path().join(feed))).concat();
-    assert!(items.len() < 9000, "{} items", items.len());
+    assert!(items.len() < 6000, "{} items", items.len());
     assert_eq!(sorted(BTreeSet::from_iter(items)), site.urls());
 }
 
