@@ -199,6 +199,8 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
                 }
                 Next::Probe(lane, Probe { url, meta }) => {
                     meta.set(DontRetry, true);
+                    // A stored answer says nothing about the host.
+                    meta.set_json("dont_cache", true.into());
                     let mut request = Request::get(url, ()).dont_filter();
                     request.meta = meta;
                     let result = self.download(&mut stack, &request).await;

@@ -173,3 +173,15 @@ async fn blocking<T: Send + 'static>(
 ) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(|cause| Error::job("the job's files", cause))?
 }
+
+/// Reads `bytes` as a stored request and stores it again, or else stores a sample. For the fuzzer.
+#[cfg(fuzzing)]
+pub fn reencode(bytes: &[u8]) -> Vec<u8> {
+    let _ = (record::describe(bytes), record::with_fresh_retries(bytes));
+    let request = record::decode::<serde_json::Value>(bytes).unwrap_or_else(|_| {
+        let url = crate::Url::parse("https://a.example/b?c").expect("a URL");
+        crate::Request::post(url, "visit".into()).json(&[1]).with(crate::spider::Depth, 2u32)
+    });
+    let _ = (request.attempt(), request.fingerprint(), format!("{request:?}"));
+    record::encode(&request).expect("what was read can be stored").to_vec()
+}

@@ -142,19 +142,18 @@ impl Exchange {
         let key = Key { origin: urls::origin(&self.url), route: &self.route };
         let mut resends = 0;
         loop {
-            let pooled = (resends == 0).then(|| pool.take(&key)).unwrap_or_else(|| pool.take_shared(&key));
+            let pooled = if resends == 0 { pool.take(&key) } else { pool.take_shared(&key) };
             let reused = pooled.is_some();
             let connection = match pooled {
                 Some(connection) => connection,
                 None => Box::pin(self.shared.dialer.connect(self, &key)).await?,
             };
-            let peer = connection.peer();
+            let (peer, http2) = (connection.peer(), connection.is_http2());
             peer.or_else(|| address::literal(&self.url))
                 .map_or(Ok(()), |address| self.check_address(address))?;
-            let spare = (connection.is_http2() || reused && request.method().is_idempotent())
-                .then(|| copy(&request))
-                .flatten();
-            self.address(&mut request, &uri, connection.is_http2())?;
+            let spare =
+                (http2 || reused && request.method().is_idempotent()).then(|| copy(&request)).flatten();
+            self.address(&mut request, &uri, http2)?;
             tracing::debug!(method = %request.method(), reused, headers = ?Masked(request.headers()), "sending");
             let Failure { error, unsent, unprocessed } =
                 match connection.send(request, pool, self.meta.as_ref()).await {
@@ -164,7 +163,7 @@ impl Exchange {
             // A server may close an idle connection just as it is reused.
             let stale = reused && !error.is_parse();
             let spare = spare.filter(|spare| unprocessed || stale && spare.method().is_idempotent());
-            match spare.or(unsent.filter(|_| reused || unprocessed)) {
+            match spare.or(unsent.filter(|_| reused || http2)) {
                 Some(again) if resends < MOST_RESENDS => request = again,
                 _ if error.is_user() => {
                     return Err(

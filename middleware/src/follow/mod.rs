@@ -153,6 +153,12 @@ impl Attempt {
         format!("{:?}", self.target)
     }
 
+    /// Names this request in an error.
+    #[cold]
+    fn label(&self, error: Error) -> Error {
+        error.at(self.shown()).with_meta(self.meta.as_ref())
+    }
+
     /// Whether the body can be sent again.
     pub fn is_replayable(&self) -> bool {
         self.replayable
@@ -313,53 +319,71 @@ where
     P: Policy<R>,
     B: Replay,
 {
-    #[inline]
-    fn poll_attempts(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Response<R>, Error>> {
+    /// Starts the next attempt once its wait is over.
+    #[cold]
+    fn poll_restart(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let mut this = self.project();
-        loop {
-            let Some(call) = this.call.as_mut().as_pin_mut() else {
-                if let Some(error) = this.refusal.take() {
-                    return Poll::Ready(Err(error));
-                }
-                let Some(again) = this.again else { return Poll::Pending };
-                if let Some(pause) = &mut again.pause {
-                    ready!(pause.as_mut().poll(cx));
-                }
-                ready!(again.inner.poll_ready(cx)).map_err(Error::wrap)?;
-                let Some(request) = again.next.take().map(|request| *request) else { return Poll::Pending };
-                again.spare = Spare::of(&request);
-                *this.attempt = Attempt::new(&request, again.spare.body.is_some(), this.attempt.deadline);
-                this.call.set(Some(again.inner.call(request)));
-                continue;
-            };
-            let mut result = ready!(call.poll(cx)).map_err(Error::wrap);
-            // The finished future may hold a permit that the next attempt needs.
-            this.call.set(None);
-            if this.attempt.meta.is_none() {
-                let from_beneath =
-                    result.as_ref().map_or_else(Error::meta, |response| response.extensions().get());
-                this.attempt.meta = from_beneath.map(Meta::share);
-            }
-            let Some(follow_up) = this.policy.judge(this.attempt, &mut result)? else {
-                return Poll::Ready(result);
-            };
-            this.attempt.meta().remove(DownloadFlags);
-            let Some(again) = this.again else {
-                let by_status = Head::of(&result).map(|head| head.status.is_server_error());
-                let outage = by_status.unwrap_or_else(|| result.as_ref().is_err_and(Error::is_outage));
-                let deferred = Error::deferred(FollowUp { outage, ..follow_up });
-                return Poll::Ready(Err(result.err().into_iter().fold(deferred, Error::caused_by)));
-            };
-            let request = again.next.insert(Box::new(again.spare.take(this.attempt)));
-            #[cfg(feature = "url")]
-            match &follow_up.hop {
-                Some(hop) => hop.apply(request)?,
-                None if Trip::of(request).passed.contains(Owner::Redirect) => {}
-                None => hop::forget_chain(this.attempt.meta())?,
-            }
-            Trip::enter(request, P::OWNER);
-            again.pause = (!follow_up.delay.is_zero()).then(|| Box::pin(tokio::time::sleep(follow_up.delay)));
-            again.repeated = true;
+        if let Some(error) = this.refusal.take() {
+            return Poll::Ready(Err(error));
+        }
+        let Some(again) = this.again else { return Poll::Pending };
+        if let Some(pause) = &mut again.pause {
+            ready!(pause.as_mut().poll(cx));
+        }
+        ready!(again.inner.poll_ready(cx)).map_err(Error::wrap)?;
+        let Some(request) = again.next.take().map(|request| *request) else { return Poll::Pending };
+        again.spare = Spare::of(&request);
+        *this.attempt = Attempt::new(&request, again.spare.body.is_some(), this.attempt.deadline);
+        this.call.set(Some(again.inner.call(request)));
+        Poll::Ready(Ok(()))
+    }
+
+    /// Prepares the attempt that follows `result`, or hands the edit back as an error.
+    #[cold]
+    fn repeat(
+        self: Pin<&mut Self>,
+        follow_up: FollowUp,
+        result: Result<Response<R>, Error>,
+    ) -> Result<(), Error> {
+        let this = self.project();
+        this.attempt.meta().remove(DownloadFlags);
+        let Some(again) = this.again else {
+            let by_status = Head::of(&result).map(|head| head.status.is_server_error());
+            let outage = by_status.unwrap_or_else(|| result.as_ref().is_err_and(Error::is_outage));
+            let deferred = Error::deferred(FollowUp { outage, ..follow_up });
+            return Err(result.err().into_iter().fold(deferred, Error::caused_by));
+        };
+        let request = again.next.insert(Box::new(again.spare.take(this.attempt)));
+        #[cfg(feature = "url")]
+        match &follow_up.hop {
+            Some(hop) => hop.apply(request)?,
+            None if Trip::of(request).passed.contains(Owner::Redirect) => {}
+            None => hop::forget_chain(this.attempt.meta())?,
+        }
+        Trip::enter(request, P::OWNER);
+        again.pause = (!follow_up.delay.is_zero()).then(|| Box::pin(tokio::time::sleep(follow_up.delay)));
+        again.repeated = true;
+        Ok(())
+    }
+
+    fn poll_deadline(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Error> {
+        let deadline = self.project().again.as_mut().and_then(|again| again.deadline.as_mut());
+        let passed = deadline.map_or(Poll::Pending, |deadline| deadline.as_mut().poll(cx));
+        passed.map(|()| Error::new(ErrorKind::Timeout, "the deadline for all attempts passed"))
+    }
+
+    /// Gives the final response its keys and its URL.
+    #[inline]
+    fn describe(&self, response: &mut Response<R>) {
+        if let Some(meta) = &self.attempt.meta {
+            ext::attach(response, meta);
+        }
+        #[cfg(feature = "url")]
+        if let (Some(Again { repeated: true, .. }), Target::Url(url)) =
+            (self.again.as_deref(), &self.attempt.target)
+        {
+            let arrival = || ext::Arrival { url: Arc::clone(url), public: crate::address::looks_public(url) };
+            response.extensions_mut().get_or_insert_with(arrival);
         }
     }
 }
@@ -372,34 +396,40 @@ where
 {
     type Output = Result<Response<R>, Error>;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let polled = self.as_mut().poll_attempts(cx);
-        let this = self.project();
-        let mut result = match polled {
-            Poll::Ready(result) => result,
-            Poll::Pending => {
-                let Some(deadline) = this.again.as_mut().and_then(|again| again.deadline.as_mut()) else {
-                    return Poll::Pending;
-                };
-                ready!(deadline.as_mut().poll(cx));
-                Err(Error::new(ErrorKind::Timeout, "the deadline for all attempts passed"))
+        let error = loop {
+            let mut this = self.as_mut().project();
+            let mut result = match this.call.as_mut().as_pin_mut().map(|call| call.poll(cx)) {
+                Some(Poll::Ready(result)) => result.map_err(Error::wrap),
+                Some(Poll::Pending) => break ready!(self.as_mut().poll_deadline(cx)),
+                None => match self.as_mut().poll_restart(cx) {
+                    Poll::Ready(Ok(())) => continue,
+                    Poll::Ready(Err(error)) => break error,
+                    Poll::Pending => break ready!(self.as_mut().poll_deadline(cx)),
+                },
+            };
+            // The finished future may hold a permit that the next attempt needs.
+            this.call.set(None);
+            if this.attempt.meta.is_none() {
+                let from_beneath =
+                    result.as_ref().map_or_else(Error::meta, |response| response.extensions().get());
+                this.attempt.meta = from_beneath.map(Meta::share);
+            }
+            match (this.policy.judge(this.attempt, &mut result), &mut result) {
+                (Ok(None), Ok(response)) => {
+                    self.describe(response);
+                    return Poll::Ready(result);
+                }
+                (Ok(None), Err(_)) => return Poll::Ready(result.map_err(|error| self.attempt.label(error))),
+                (Err(error), _) => break error,
+                (Ok(Some(follow_up)), _) => {
+                    if let Err(error) = self.as_mut().repeat(follow_up, result) {
+                        break error;
+                    }
+                }
             }
         };
-        if let Ok(response) = &mut result {
-            if let Some(meta) = &this.attempt.meta {
-                ext::attach(response, meta);
-            }
-            #[cfg(feature = "url")]
-            if let (Some(Again { repeated: true, .. }), Target::Url(url)) =
-                (this.again.as_deref(), &this.attempt.target)
-            {
-                let arrival =
-                    || ext::Arrival { url: Arc::clone(url), public: crate::address::looks_public(url) };
-                response.extensions_mut().get_or_insert_with(arrival);
-            }
-        }
-        Poll::Ready(
-            result.map_err(|error| error.at(this.attempt.shown()).with_meta(this.attempt.meta.as_ref())),
-        )
+        Poll::Ready(Err(self.attempt.label(error)))
     }
 }

@@ -170,7 +170,7 @@ async fn requests_in_flight_survive_a_graceful_goaway() {
     server.route("/10", Reply::text("ok").close());
     server.route("/30", Reply::text("ok").close());
     server.route("*", "ok");
-    for outcome in stack.all((0..60).map(|n| get(server.url(&format!("/{n}"))))).await {
+    for outcome in stack.all((0..60).map(|n| once(server.url(&format!("/{n}"))))).await {
         assert_eq!(outcome.text(), "ok");
     }
 }
