@@ -9,15 +9,24 @@ use tokio::time::Instant;
 use crate::{
     Fingerprint, Request, Url,
     crawl::{Counting, Crawl},
+    dedup::FingerprintSet,
     frontier::Queued,
     job::Carried,
     middleware::{
-        follow::{FollowUp, RedirectUrls},
+        follow::{FollowUp, Reason, RedirectReasons, RedirectUrls},
+        key,
         offsite::AllowOffsite,
         slot,
     },
     spider::IsStartRequest,
 };
+
+key!(
+    /// Marks a hop that another request has made too. It counts only if it leads on.
+    RepeatedHop, "_repeated_hop", bool
+);
+
+const MOST_GATES: usize = 100_000;
 
 pub(crate) type Fingerprinter<V> = Box<dyn Fn(&Request<V>) -> Fingerprint + Send + Sync>;
 
@@ -46,6 +55,9 @@ pub(crate) struct Admission<V> {
     url_length_limit: usize,
     host_budget: u64,
     spent: Arc<Mutex<HashMap<String, u64>>>,
+    /// Targets of temporary redirects that have not proved to be pages. One may be a gate, such as a
+    /// consent page, that sends each request on to a page of its own.
+    gates: Mutex<FingerprintSet>,
 }
 
 impl<V> Admission<V> {
@@ -54,7 +66,15 @@ impl<V> Admission<V> {
             crawl.settings.get_or_default("URLLENGTH_LIMIT"),
             crawl.settings.get_or_default("HOST_PAGE_LIMIT"),
         );
-        Self { crawl, fingerprint, is_job, url_length_limit, host_budget, spent: Arc::default() }
+        Self {
+            crawl,
+            fingerprint,
+            is_job,
+            url_length_limit,
+            host_budget,
+            spent: Arc::default(),
+            gates: Mutex::default(),
+        }
     }
 
     pub(crate) fn lineage_of_starts(&self) -> Option<Lineage> {
@@ -98,6 +118,7 @@ impl<V> Admission<V> {
             None => Queued::new(request, None),
             Some(hop) => {
                 request.redirect(hop);
+                request.meta.remove(RepeatedHop);
                 self.filter(request, true)?
             }
         };
@@ -131,13 +152,36 @@ impl<V> Admission<V> {
         if request.dont_filter || is_hop && returns(&request) {
             return Some(Queued::new(request, None));
         }
-        let fingerprint =
-            self.fingerprint.as_ref().map_or_else(|| request.fingerprint(), |own| own(&request));
-        if !crawl.seen.insert(fingerprint) {
-            crawl.duplicates.inc();
-            return None;
+        let fingerprint = self.fingerprint_of(&request);
+        let may_be_gate = is_hop && is_temporary(&request);
+        if crawl.seen.insert(fingerprint) {
+            if may_be_gate
+                && let mut gates = self.gates.lock()
+                && gates.len() < MOST_GATES
+            {
+                gates.insert(fingerprint);
+            }
+            return Some(Queued::new(request, Some(fingerprint)));
         }
-        Some(Queued::new(request, Some(fingerprint)))
+        if may_be_gate && self.gates.lock().contains(&fingerprint) {
+            request.meta.set(RepeatedHop, true);
+            return Some(Queued::new(request, None));
+        }
+        crawl.duplicates.inc();
+        None
+    }
+
+    /// Notes that a request has its final result, and says whether another request delivers that page.
+    pub(crate) fn is_repeat(&self, request: &Request<V>) -> bool {
+        if !request.meta.contains(RedirectReasons) {
+            return false;
+        }
+        self.gates.lock().remove(&self.fingerprint_of(request));
+        request.meta.contains(RepeatedHop).then(|| self.crawl.duplicates.inc()).is_some()
+    }
+
+    fn fingerprint_of(&self, request: &Request<V>) -> Fingerprint {
+        self.fingerprint.as_ref().map_or_else(|| request.fingerprint(), |own| own(request))
     }
 
     fn is_within_budget(&self, url: &Url) -> bool {
@@ -158,4 +202,10 @@ fn returns<V>(request: &Request<V>) -> bool {
         .iter()
         .flatten()
         .any(|earlier| Url::parse(earlier).is_ok_and(|earlier| Fingerprint::of_url(&earlier) == here))
+}
+
+/// Whether the last hop was any but a permanent redirect.
+fn is_temporary<V>(request: &Request<V>) -> bool {
+    let reasons = request.meta.get(RedirectReasons).ok().flatten().unwrap_or_default();
+    !matches!(reasons.last(), Some(Reason::Status(301 | 308)))
 }

@@ -153,7 +153,10 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
                 return self.crawl.fail(error);
             }
             self.crawl.changed.notify_one();
-            while self.frontier.queued_starts() >= MOST_QUEUED_STARTS {
+            // The requests of a host that is away must not keep those of others from being read.
+            let most =
+                || if self.crawl.stats().count("outage/parked") > 0 { 20 } else { 1 } * MOST_QUEUED_STARTS;
+            while self.frontier.queued_starts() >= most() {
                 self.drained.notified().await;
             }
             // A long run of duplicates never has to wait, and checkpoints share this task.
@@ -268,6 +271,8 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
             Some(Queued::new(request, None))
         } else if let Some(follow_up) = follow_up {
             self.admission.readmit(request, follow_up)
+        } else if self.admission.is_repeat(&request) {
+            None
         } else {
             return Some((request, result));
         };

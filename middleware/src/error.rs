@@ -215,11 +215,11 @@ impl Error {
         self.0.follow_up.as_ref()
     }
 
-    /// Whether the host seems to be away: no connection, no time, a 5xx, or no robots.txt for those reasons.
+    /// Whether the host seems to be away: no connection, no time, a 429 or 5xx, or no robots.txt for those reasons.
     pub fn is_outage(&self) -> bool {
         match self.kind() {
             ErrorKind::Connect | ErrorKind::ConnectionLost | ErrorKind::Timeout => true,
-            ErrorKind::HttpStatus => self.status().is_some_and(|status| status.is_server_error()),
+            ErrorKind::HttpStatus => self.status().is_some_and(is_unavailable),
             ErrorKind::RobotsForbidden => causes(self)
                 .skip(1)
                 .find_map(|cause| cause.downcast_ref::<Self>())
@@ -266,6 +266,11 @@ impl Error {
         }
         error
     }
+}
+
+/// Whether a status says that the server cannot answer for now.
+pub(crate) fn is_unavailable(status: StatusCode) -> bool {
+    status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
 }
 
 /// An error and its sources.

@@ -86,7 +86,7 @@ impl<S: Spider> Crawler<S> {
                 };
                 let Opened { frontier, job, durability, carried: stored, starts_read } = opened;
                 let parts = [
-                    Some(carry_stats(&stats)),
+                    Some(carry_stats(&stats, crawl.settings.get("JOB_RETRY_FAILED")?)),
                     Some(carry_spider(&spider)),
                     jars.map(carry_cookies),
                     admission.carried(),
@@ -121,7 +121,9 @@ impl<S: Spider> Crawler<S> {
         }
         let error = crawl.error.lock().take();
         let ending = crawl.control.ending().filter(|_| error.is_none()).cloned().unwrap_or(Ending::Failed);
-        let breaches = self.expect.breaches(&stats);
+        // A crawl that was cut short has not had its chance.
+        let is_paused = ending == Ending::Shutdown || keeper.is_some() && matches!(ending, Ending::Closed(_));
+        let breaches = if is_paused { Vec::new() } else { self.expect.breaches(&stats) };
         let closed = pipeline.close(outcome(&ending, &stats, keeper.is_some())).await;
         let mut result = error.map_or(closed.map_err(Error::from), Err);
         if let Some(keeper) = keeper {
@@ -154,13 +156,20 @@ fn already_finished(stats: Stats) -> Report {
     Report { ending, stats, items_failed: 0, dead_letters: None, breaches: Vec::new() }
 }
 
-fn carry_stats(stats: &Stats) -> Carried {
+/// Failures that are about to be tried again are no longer counted.
+fn carry_stats(stats: &Stats, retries_failed: bool) -> Carried {
     let (saved, restored) = (stats.clone(), stats.clone());
     Carried::new(
         "statistics",
         move || serde_json::to_vec(&saved.snapshot()).ok(),
         move |bytes| {
-            Ok(serde_json::from_slice::<BTreeMap<String, Value>>(bytes).map(|all| restored.restore(all))?)
+            let mut all: BTreeMap<String, Value> = serde_json::from_slice(bytes)?;
+            if retries_failed || all.get("page_count").is_none_or(|pages| *pages == 0) {
+                let of_failures = ["request_failed_", "httperror/", "robotstxt/forbidden_by_rule"];
+                all.retain(|name, _| !of_failures.iter().any(|start| name.starts_with(start)));
+            }
+            restored.restore(all);
+            Ok(())
         },
     )
 }

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::{
     memory::MemoryFrontier,
-    outage::{Health, Probe},
+    outage::{Health, Probe, Reach},
     rank::{Order, Rank},
     scheduler::{LaneId, Policy, Scheduler, Terms, Turn},
 };

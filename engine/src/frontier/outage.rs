@@ -20,17 +20,29 @@ pub(crate) struct Probe {
 pub(crate) enum Health {
     /// It answered. A plain GET can serve as a probe later.
     Up(Option<Probe>),
-    /// It did not. Unless it refused the connection, the fault may be that of this URL alone.
-    Down { url: Arc<Url>, refused: bool },
+    /// It did not.
+    Down { url: Arc<Url>, reach: Reach },
     /// The request never left.
     Unknown,
+}
+
+/// How much of a host a failure speaks for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// It may be the fault of this URL alone.
+    #[default]
+    Url,
+    /// The connection was refused.
+    Origin,
+    /// robots.txt is unavailable, so every request of the origin will fail unsent.
+    Robots,
 }
 
 #[derive(Default)]
 pub(super) struct Outage {
     failed: Vec<Arc<Url>>,
     known_good: Option<Probe>,
-    refused: bool,
+    reach: Reach,
     pub(super) parked: Option<Parked>,
 }
 
@@ -48,9 +60,10 @@ pub(super) enum Change {
 }
 
 impl Outage {
-    pub(super) fn record(&mut self, health: Health, timeout: Duration) -> Option<Change> {
-        let (url, refused) = match health {
-            Health::Down { url, refused } if !timeout.is_zero() => (url, refused),
+    /// `others` is how many more requests the host has, queued or out.
+    pub(super) fn record(&mut self, health: Health, timeout: Duration, others: usize) -> Option<Change> {
+        let (url, reach) = match health {
+            Health::Down { url, reach } if !timeout.is_zero() => (url, reach),
             Health::Up(probe) => {
                 self.failed.clear();
                 self.known_good = probe.or(self.known_good.take());
@@ -59,7 +72,7 @@ impl Outage {
             _ => return None,
         };
         let now = Instant::now();
-        self.refused = refused;
+        self.reach = reach;
         if let Some(parked) = &mut self.parked {
             // Requests that were in flight when the host was parked are not probes.
             if now >= parked.next_probe {
@@ -75,7 +88,9 @@ impl Outage {
         if !self.failed.contains(&url) {
             self.failed.push(url);
         }
-        self.parked = (self.failed.len() >= FAILURES).then_some(Parked {
+        // Requests that are bound to fail need not be spent to prove it.
+        let doomed = if reach == Reach::Robots { others } else { 0 };
+        self.parked = (self.failed.len() + doomed >= FAILURES).then_some(Parked {
             since: now,
             probes: 0,
             next_probe: now,
@@ -84,10 +99,14 @@ impl Outage {
         self.parked.is_some().then_some(Change::Parked)
     }
 
-    /// A run of broken pages looks like an outage, and only a page that worked before can tell them apart.
+    /// A run of broken pages looks like an outage, and a page that worked before tells them apart. It
+    /// takes turns with queued requests, since it may have broken too.
     pub(super) fn probe(&self) -> Option<Probe> {
-        let good = self.known_good.as_ref().filter(|_| self.parked.is_some() && !self.refused)?;
-        Some(Probe { url: Arc::clone(&good.url), meta: good.meta.for_side_request() })
+        let good =
+            self.known_good.as_ref().filter(|_| self.parked.as_ref().is_some_and(|it| it.probes % 2 == 0))?;
+        let is_elsewhere = || self.failed.last().is_some_and(|url| url.origin() != good.url.origin());
+        (self.reach == Reach::Url || is_elsewhere())
+            .then(|| Probe { url: Arc::clone(&good.url), meta: good.meta.for_side_request() })
     }
 
     pub(super) fn is_given_up(&self) -> bool {

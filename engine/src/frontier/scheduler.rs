@@ -271,7 +271,9 @@ impl<T> Scheduler<T> {
                     }
                 }
             }
-            let Some(Ranked(_, value)) = lane.queue.pop() else { return Turn::Wait(None) };
+            let is_probe = lane.outage.parked.is_some() && !given_up;
+            let taken = if is_probe { take_any(&mut lane.queue) } else { lane.queue.pop() };
+            let Some(Ranked(_, value)) = taken else { return Turn::Wait(None) };
             self.len -= 1;
             self.abandoned += usize::from(given_up);
             return if given_up { Turn::Abandon(value) } else { Turn::Take(id, value) };
@@ -282,7 +284,7 @@ impl<T> Scheduler<T> {
     pub(crate) fn release(&mut self, id: LaneId, health: Health) -> bool {
         let (timeout, lane) = (self.policy.outage_timeout, self.touch(id));
         (lane.out, lane.held_until) = (lane.out - 1, lane.held_until.filter(|_| lane.out > 1));
-        let change = lane.outage.record(health, timeout);
+        let change = lane.outage.record(health, timeout, lane.len() + lane.out);
         let lane = &self.lanes[id.0];
         match (change, &lane.name) {
             (None, _) => {}
@@ -350,4 +352,12 @@ impl<T> Scheduler<T> {
             self.names.remove(&self.lanes.remove(id.0).name);
         }
     }
+}
+
+/// Broken pages come in runs, so a probe is drawn from the whole queue and not from its head.
+fn take_any<T>(queue: &mut BinaryHeap<Ranked<T>>) -> Option<Ranked<T>> {
+    let mut all = std::mem::take(queue).into_vec();
+    let taken = fastrand::choice(0..all.len()).map(|at| all.swap_remove(at));
+    *queue = all.into();
+    taken
 }

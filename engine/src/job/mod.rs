@@ -41,6 +41,14 @@ pub struct Status {
     pub finished: bool,
 }
 
+impl Status {
+    /// Whether the failed requests are to be queued again: on request, or if nothing else has come of the job.
+    #[cfg(any(feature = "job-dir", feature = "redis"))]
+    fn retries_failed(&self, settings: &Settings) -> bool {
+        self.failed > 0 && (self.done == 0 || settings.get_or_default("JOB_RETRY_FAILED"))
+    }
+}
+
 /// The status of the job that `JOBDIR` or `REDIS_URL` holds for this spider and `RUN_ID`. It may be running.
 ///
 /// # Errors

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::{
     Failure, Out, Page, Request, Url,
     crawl::Crawl,
-    frontier::{Health, Probe},
+    frontier::{Health, Probe, Reach},
     middleware::{self, ErrorKind, FullBody, Source},
     pipeline::Counter,
     spider::{Call, Input},
@@ -97,7 +97,12 @@ pub(super) fn health<V>(request: &Request<V>, result: &Downloaded) -> Health {
             let refused = causes
                 .filter_map(|cause| cause.downcast_ref::<middleware::Error>())
                 .any(|cause| cause.kind() == ErrorKind::Connect);
-            Health::Down { url: url(), refused }
+            let reach = match error.kind() {
+                ErrorKind::RobotsForbidden => Reach::Robots,
+                _ if refused => Reach::Origin,
+                _ => Reach::Url,
+            };
+            Health::Down { url: url(), reach }
         }
         Err(error)
             if error.status().is_some()

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Meta, Request, Result, Url,
-    middleware::{key, urls},
+    middleware::{key, redirect::RedirectUrls, urls},
     spider::is_followable,
 };
 
@@ -70,6 +70,9 @@ impl Next {
             let first = first.filter(|(own, _)| urls::origin(own) == urls::origin(url));
             first.map_or_else(|| RequestSpec::get(url.as_str()), |(_, first)| first.again(url.as_str()))
         };
+        // After a redirect to another origin, the series goes on where it was asked for.
+        let asked = meta.get(RedirectUrls)?.and_then(|chain| Url::parse(chain.first()?).ok());
+        let here = asked.as_ref().filter(|asked| asked.origin() != page.url().origin()).unwrap_or(page.url());
         let (spec, turn) = match self {
             Self::Link(selector) => {
                 let url = first_value(selector)?.and_then(|link| Url::parse(link.as_str()?).ok());
@@ -80,7 +83,7 @@ impl Next {
             }
             Self::Cursor(selector, param) => {
                 let Some(value) = first_value(selector)? else { return Ok(None) };
-                (with_param(like_first(page.url()), page.url(), param, value), None)
+                (with_param(like_first(here), here, param, value), None)
             }
             Self::Count(param) => {
                 let values: Vec<_> = items.iter().map(|item| &item.values).collect();
@@ -90,9 +93,8 @@ impl Next {
                     items.clear();
                     return Ok(None);
                 }
-                let mut spec = like_first(page.url());
-                let in_query =
-                    || page.url().query_pairs().find(|(name, _)| name == param).map(|(_, it)| it.into());
+                let mut spec = like_first(here);
+                let in_query = || here.query_pairs().find(|(name, _)| name == param).map(|(_, it)| it.into());
                 let now = last
                     .map(|last| last.value)
                     .or_else(|| in_body(&mut spec, param).cloned())
@@ -101,7 +103,7 @@ impl Next {
                 let number = text_of(&now).trim().parse::<u32>().map(|number| u64::from(number) + 1);
                 let number = number.map_err(|_| format!("`{param}` is {now}, which is no page number"))?;
                 let value = if now.is_string() { number.to_string().into() } else { Value::from(number) };
-                (with_param(spec, page.url(), param, value.clone()), Some(Turn { value, before }))
+                (with_param(spec, here, param, value.clone()), Some(Turn { value, before }))
             }
         };
         let request = spec.request(visit, Some(page))?;

@@ -149,6 +149,26 @@ fn pages_through_an_api_by_a_cursor_in_the_body() {
 }
 
 #[test]
+fn paging_keeps_its_body_after_a_redirect_to_another_origin() {
+    let world = World::new();
+    let moved = world.server.listen(Host::http());
+    world.server.route("POST /api", Reply::redirect(308, moved.url("/v2")));
+    world.server.route("POST /v2", |request: &Request| {
+        let body: Value = serde_json::from_slice(request.body()).unwrap();
+        Reply::json(if body["page"] == 3 { json!([]) } else { json!([body]) }.to_string())
+    });
+    let spider = r#"
+        requests = [{ url = "SITE/api", json = { q = "desk", page = 1 } }]
+        [[rules]]
+        each = { json = "$[*]" }
+        next = { param = "page" }
+        item = { q = { json = "$.q" }, page = { json = "$.page" } }
+    "#;
+    let ran = world.run(spider, &[]);
+    assert_eq!((ran.column("q"), ran.column("page")), (json!(["desk", "desk"]), json!([1, 2])));
+}
+
+#[test]
 fn counts_pages_until_they_are_empty_or_repeat() {
     let world = World::new();
     world.server.route("/empty?page=1", Reply::json("[1, 2]"));

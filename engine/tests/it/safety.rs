@@ -95,3 +95,19 @@ async fn a_public_page_leads_to_a_private_address_only_if_the_user_named_it() {
     collect(crawler().start(server.url("/seed"), ())).await;
     server.assert_received("/admin", 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn pages_that_share_a_gate_are_all_delivered_and_a_shared_target_once() {
+    let server = Server::in_memory();
+    server.route("/gate", |request: &tower_crawl_testserver::Request| {
+        Reply::redirect(302, request.header("Referer").unwrap()).header("Set-Cookie", "seen=1")
+    });
+    server.route("/p/*", Reply::redirect(302, "/gate").then("inside").per_url());
+    server.route("/old/*", Reply::redirect(302, "/new"));
+    server.route("/new", "page");
+    let starts = (0..20)
+        .flat_map(|n| ["p", "old"].map(|kind| Request::get(format!("http://a.example/{kind}/{n}"), ())));
+    let (items, report) = collect(in_memory(&server, recorder()).requests(starts)).await;
+    assert_eq!((items.len(), report.stats.count("dupefilter/filtered")), (21, 19));
+    server.assert_received("/new", 1..=4);
+}

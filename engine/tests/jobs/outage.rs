@@ -52,3 +52,43 @@ async fn a_host_is_probed_with_back_off_and_given_up_after_ten_minutes() {
     assert!((10 * MINUTE..11 * MINUTE).contains(&started.elapsed()), "{:?}", started.elapsed());
     assert!(server.request_count() < 40, "{}", server.request_count());
 }
+
+/// A hundred start URLs, on a host with no robots.txt.
+fn list(home: &Home, server: &Server) -> tower_crawl::Crawler<impl tower_crawl::Spider<Visit = ()> + use<>> {
+    let starts = (0..100).map(|n| tower_crawl::Request::get(format!("http://a.example/x{n}"), ()));
+    home.crawler(server, follower()).requests(starts).set("RETRY_BACKOFF", 0.5)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_begins_with_broken_pages_is_no_outage() {
+    let (home, server) = (Home::memory(), Server::in_memory());
+    server.route("*", "page");
+    (0..30).for_each(|n| drop(server.route(format!("/x{n}"), 500)));
+    let report = list(&home, &server).set("HOST_OUTAGE_TIMEOUT", 3600).run().await.unwrap();
+    assert_eq!((report.items(), report.failures(), report.ending), (70, 30, Ending::Finished));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spell_of_429_or_without_robots_txt_burns_nothing() {
+    for (route, status) in [("/x*", 429), ("/robots.txt", 503)] {
+        let (home, server) = (Home::memory(), Server::in_memory());
+        server.route("*", "page");
+        server.route(route, status);
+        let back = async {
+            sleep(ms(7000)).await;
+            server.route(route, "page");
+        };
+        let report = tokio::join!(list(&home, &server).set("ROBOTSTXT_OBEY", true).run(), back).0.unwrap();
+        assert_eq!((report.items(), report.failures()), (100, 0), "{route}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_fetched_nothing_tries_again() {
+    let (home, server) = (Home::directory(), Server::in_memory());
+    server.route("*", Reply::status(404).then("page"));
+    let run = || home.crawler(&server, follower()).start(ROOT, ()).run();
+    assert_eq!(run().await.unwrap().failures(), 1);
+    let report = run().await.unwrap();
+    assert_eq!((report.items(), report.failures(), report.ending), (1, 0, Ending::Finished));
+}

@@ -348,7 +348,7 @@ where
         let this = self.project();
         this.attempt.meta().remove(DownloadFlags);
         let Some(again) = this.again else {
-            let by_status = Head::of(&result).map(|head| head.status.is_server_error());
+            let by_status = Head::of(&result).map(|head| crate::error::is_unavailable(head.status));
             let outage = by_status.unwrap_or_else(|| result.as_ref().is_err_and(Error::is_outage));
             let deferred = Error::deferred(FollowUp { outage, ..follow_up });
             return Err(result.err().into_iter().fold(deferred, Error::caused_by));

@@ -30,7 +30,7 @@ use std::{
 };
 
 use foldhash::HashMap;
-use http::{HeaderValue, Request, Response, StatusCode, header::USER_AGENT};
+use http::{HeaderValue, Request, Response, header::USER_AGENT};
 use http_body::Body;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -196,9 +196,7 @@ impl Config {
             meta.count(format_args!("robotstxt/response_status_count/{}", status.as_u16()), 1);
         }
         let rules = match (status, result.map(Response::into_body)) {
-            (Some(status), _) if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                Err(Error::for_status(status))
-            }
+            (Some(status), _) if crate::error::is_unavailable(status) => Err(Error::for_status(status)),
             (Some(status), Ok(body)) if status.is_success() => {
                 let (mut body, mut gather) = (pin!(body), Gather::default());
                 let read = std::future::poll_fn(|cx| gather.poll(body.as_mut(), rules::MOST_BYTES, cx)).await;

@@ -48,7 +48,7 @@ pub(super) async fn open<V: Visit>(
     let open = move |path: &_| -> Result<_, BoxError> {
         let folder = Folder::open(path, &name)?;
         let database = Database::open(&folder.database())?;
-        if crawl.settings.get("JOB_RETRY_FAILED")? {
+        if database.progress()?.1.retries_failed(&crawl.settings) {
             let count = database.requeue_failed()?;
             tracing::info!("queued {count} failed requests again");
         }

@@ -82,7 +82,7 @@ pub(super) async fn open<V: Visit>(
     let keys = find(&server, name).await?;
     let (status, markers) = (keys.status(&server).await.map_err(blame)?, Markers::new(feeds, &keys.token));
     let mark = markers.read().map_err(marker_failed)?;
-    let retries_failed = crawl.settings.get("JOB_RETRY_FAILED")? && status.failed > 0;
+    let retries_failed = status.retries_failed(&crawl.settings);
     // A worker that died in a job that others finished still has its feeds to mend.
     if status.finished && !retries_failed && mark != Some(Mark::InUse) {
         return Ok(None);
