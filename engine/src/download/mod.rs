@@ -132,7 +132,7 @@ impl Downloads {
         async move {
             // Lets the other workers finish their pages first. Parsing and sending then each come in runs,
             // which suits the processor's caches and saves a nearby server most of its wake-ups.
-            tokio::task::yield_now().await;
+            to_back_of_queue().await;
             let _place = self.in_flight.acquire().await;
             stack.ready().await?.call(attempt?).await
         }
@@ -145,6 +145,18 @@ impl Downloads {
         response.extensions_mut().insert(request.meta);
         Ok(Page::new(url, response.map(|body| body.0)))
     }
+}
+
+/// Yields to the tasks that are ready. `tokio::task::yield_now` would resume a run of them in reverse.
+fn to_back_of_queue() -> impl Future<Output = ()> {
+    let mut has_yielded = false;
+    std::future::poll_fn(move |cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
 }
 
 /// The files stage downloads through the crawl's own stack. Its URLs come from pages, so they are
