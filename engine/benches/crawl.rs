@@ -2,14 +2,11 @@
 //!
 //!     cargo bench -p tower-crawl --bench crawl -- [features|cores|latency|idle|soak]...
 
-use std::{
-    net::Ipv4Addr,
-    time::{Duration, Instant},
-};
+use std::{net::Ipv4Addr, time::Duration};
 
 use cpu_time::{ProcessTime, ThreadTime};
 use serde_json::{Value, json};
-use tokio::runtime::Builder;
+use tokio::{runtime::Builder, time::Instant};
 use tower_crawl::{
     Crawler, Feed, LinkExtractor, Out, Page, Report, Request, Result, Rule, Sitemaps, Spider,
     middleware::{
