@@ -127,10 +127,12 @@ async fn the_link_memo_finds_what_resolving_every_link_finds() {
         let crawl = async |memo: bool| {
             let server = Server::in_memory();
             server.route("*", move |request: &Request| {
-                let mut random =
-                    fastrand::Rng::with_seed(request.url().bytes().fold(seed, |hash: u64, byte| {
-                        hash.wrapping_mul(31) + u64::from(byte) & u64::MAX >> 8
-                    }));
+                let mut random = fastrand::Rng::with_seed(
+                    request
+                        .url()
+                        .bytes()
+                        .fold(seed, |hash: u64, byte| hash.wrapping_mul(31).wrapping_add(byte.into())),
+                );
                 let base = ["", "", "<base href=/y/z?b>"][random.usize(..3)];
                 let anchors: String = (0..9)
                     .map(|_| format!("<a href='{}'>l</a>", HREFS[random.usize(..HREFS.len())]))
