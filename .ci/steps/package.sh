@@ -39,4 +39,4 @@ try from-git "git = \"file://$root\""
 
 # The install command, in the quick debug profile.
 cargo install --locked --debug --git "file://$root" --root "$CI_TMP/installed" --target-dir "$target" tower-crawl
-[ "$("$CI_TMP/installed/bin/tower-crawl" select 'data:text/html,<h1>Tea</h1>' --css 'h1::text')" = '"Tea"' ]
+[ "$(echo '<h1>Tea</h1>' | "$CI_TMP/installed/bin/tower-crawl" select - --css 'h1::text')" = '"Tea"' ]
