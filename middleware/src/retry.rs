@@ -276,30 +276,43 @@ impl<B, P: Predicate<B>> Policy<B> for RetryLayer<P> {
         attempt: &mut Attempt,
         result: &mut Result<Response<B>, Error>,
     ) -> Result<Option<FollowUp>, Error> {
-        if let (Err(error), Some(classifier)) = (&mut *result, self.config.classifier) {
-            error.reclassify(classifier);
+        if let Ok(response) = result
+            && !self.config.codes.contains(&response.status().as_u16())
+            && !self.predicate.is_failure(response)
+        {
+            return Ok(None);
         }
-        match (Head::of(result), &*result) {
-            (Some(head), _) if self.config.codes.contains(&head.status.as_u16()) => {
-                let asked = retry_after::wait(head.status, head.headers, self.config.max_retry_after);
-                self.config.retry(attempt, &error::status_text(head.status), true, asked)
-            }
-            (_, Ok(response)) if self.predicate.is_failure(response) => {
-                let blocked = || Error::new(ErrorKind::Blocked, "the retry predicate rejected the response");
-                self.config
-                    .retry(attempt, ErrorKind::Blocked.as_str(), true, None)?
-                    .ok_or_else(blocked)
-                    .map(Some)
-            }
-            (_, Err(error)) if error.kind().is_transient() => {
-                self.config.retry(attempt, error.kind().as_str(), !error.kind().is_unsent(), None)
-            }
-            _ => Ok(None),
-        }
+        self.config.judge_failure(attempt, result)
     }
 }
 
 impl Config {
+    /// Judges an error, a listed status, or a response that the predicate has rejected.
+    #[cold]
+    fn judge_failure<B>(
+        &self,
+        attempt: &mut Attempt,
+        result: &mut Result<Response<B>, Error>,
+    ) -> Result<Option<FollowUp>, Error> {
+        if let (Err(error), Some(classifier)) = (&mut *result, self.classifier) {
+            error.reclassify(classifier);
+        }
+        match (Head::of(result), &*result) {
+            (Some(head), _) if self.codes.contains(&head.status.as_u16()) => {
+                let asked = retry_after::wait(head.status, head.headers, self.max_retry_after);
+                self.retry(attempt, &error::status_text(head.status), true, asked)
+            }
+            (_, Ok(_)) => {
+                let blocked = || Error::new(ErrorKind::Blocked, "the retry predicate rejected the response");
+                self.retry(attempt, ErrorKind::Blocked.as_str(), true, None)?.ok_or_else(blocked).map(Some)
+            }
+            (_, Err(error)) if error.kind().is_transient() => {
+                self.retry(attempt, error.kind().as_str(), !error.kind().is_unsent(), None)
+            }
+            _ => Ok(None),
+        }
+    }
+
     #[cold]
     fn retry(
         &self,

@@ -239,29 +239,33 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let checked = check(&*self.policy, &mut request);
+        let refusal = check(&*self.policy, &mut request).err().map(|error| trip::refuse(&request, error));
         let mut attempt = Attempt::new(&request, true, None);
-        let mut again = None;
-        if !attempt.deferred {
-            attempt.deadline = self.policy.deadline().and_then(|limit| Instant::now().checked_add(limit));
+        let again = (!attempt.deferred).then(|| {
             let spare = Spare::of(&request);
             attempt.replayable = spare.body.is_some();
-            let deadline = attempt.deadline.map(|at| Box::pin(tokio::time::sleep_until(at)));
-            again = Some(Box::new(Again {
+            let deadline = self.policy.deadline().and_then(start_timer);
+            attempt.deadline = deadline.as_ref().map(|timer| timer.deadline());
+            Box::new(Again {
                 inner: self.inner.clone(),
                 spare,
                 next: None,
                 pause: None,
                 deadline,
                 repeated: false,
-            }));
+            })
+        });
+        let policy = Arc::clone(&self.policy);
+        match refusal {
+            None => ResponseFuture { call: Some(self.inner.call(request)), refusal, attempt, again, policy },
+            Some(_) => ResponseFuture { call: None, refusal, attempt, again, policy },
         }
-        let (call, refusal) = match checked {
-            Ok(()) => (Some(self.inner.call(request)), None),
-            Err(error) => (None, Some(trip::refuse(&request, error))),
-        };
-        ResponseFuture { call, refusal, attempt, again, policy: Arc::clone(&self.policy) }
     }
+}
+
+#[cold]
+fn start_timer(limit: Duration) -> Option<Pin<Box<Sleep>>> {
+    Instant::now().checked_add(limit).map(|at| Box::pin(tokio::time::sleep_until(at)))
 }
 
 #[inline]

@@ -1,6 +1,6 @@
 //! The request as the caller gave it, before the layers beneath added to it.
 
-use http::{Extensions, HeaderMap, Request, Version};
+use http::{Extensions, HeaderName, HeaderValue, Request, Version};
 
 use super::{Attempt, Target};
 use crate::{Meta, Replay, trip::Trip};
@@ -8,7 +8,8 @@ use crate::{Meta, Replay, trip::Trip};
 /// What the [`Attempt`] does not hold already.
 pub(super) struct Spare<B> {
     version: Version,
-    headers: HeaderMap,
+    /// A list is cheaper to make than a map, and nearly always goes unused.
+    headers: Vec<(HeaderName, HeaderValue)>,
     trip: Option<Box<Trip>>,
     /// Empty unless there are any but ours, since cloning them copies the keys too.
     extensions: Extensions,
@@ -21,9 +22,11 @@ impl<B: Replay> Spare<B> {
         let all = request.extensions();
         let trip = all.get::<Trip>().cloned().map(Box::new);
         let ours = usize::from(trip.is_some()) + usize::from(all.get::<Meta>().is_some());
+        let mut headers = Vec::with_capacity(request.headers().len());
+        request.headers().iter().for_each(|(name, value)| headers.push((name.clone(), value.clone())));
         Self {
             version: request.version(),
-            headers: request.headers().clone(),
+            headers,
             trip,
             extensions: if all.len() > ours { all.clone() } else { Extensions::new() },
             body: request.body().replay(),
@@ -42,7 +45,7 @@ impl<B: Replay> Spare<B> {
         };
         *request.method_mut() = attempt.method.clone();
         *request.version_mut() = self.version;
-        *request.headers_mut() = std::mem::take(&mut self.headers);
+        *request.headers_mut() = self.headers.drain(..).collect();
         *request.extensions_mut() = std::mem::take(&mut self.extensions);
         request.extensions_mut().insert(*trip);
         request.extensions_mut().insert(attempt.meta().share());
