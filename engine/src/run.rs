@@ -153,10 +153,7 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
                 return self.crawl.fail(error);
             }
             self.crawl.changed.notify_one();
-            // The requests of a host that is away must not keep those of others from being read.
-            let most =
-                || if self.crawl.stats().count("outage/parked") > 0 { 20 } else { 1 } * MOST_QUEUED_STARTS;
-            while self.frontier.queued_starts() >= most() {
+            while self.frontier.queued_starts() >= MOST_QUEUED_STARTS {
                 self.drained.notified().await;
             }
             // A long run of duplicates never has to wait, and checkpoints share this task.

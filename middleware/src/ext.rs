@@ -124,15 +124,7 @@ fn aim<B>(request: &mut Request<B>, url: Arc<Url>, uri: http::Uri) {
 #[cfg(feature = "url")]
 #[inline]
 pub(crate) fn known_url<B>(request: &Request<B>) -> Option<&Arc<Url>> {
-    fn parts(uri: &http::Uri) -> [Option<&str>; 3] {
-        [uri.scheme_str(), uri.authority().map(|it| it.as_str()), uri.path_and_query().map(|it| it.as_str())]
-    }
-    let (url, uri) = request.extensions().get::<Trip>()?.url.as_ref()?;
-    // Clones share their bytes, so the pointers nearly always settle it.
-    let same = |(then, now): (Option<&str>, Option<&str>)| {
-        then.map(std::ptr::from_ref) == now.map(std::ptr::from_ref) || then == now
-    };
-    parts(uri).into_iter().zip(parts(request.uri())).all(same).then_some(url)
+    request.extensions().get::<Trip>()?.url_of(request.uri())
 }
 
 /// Where a response came from.

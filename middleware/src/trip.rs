@@ -49,6 +49,21 @@ impl Trip {
         trip
     }
 
+    /// The full URL, if it has been parsed and still stands for `now`.
+    #[cfg(feature = "url")]
+    #[inline]
+    pub(crate) fn url_of(&self, now: &http::Uri) -> Option<&Arc<Url>> {
+        // Clones share their bytes, so the pointers nearly always settle it.
+        fn same(then: Option<&str>, now: Option<&str>) -> bool {
+            then.map(std::ptr::from_ref) == now.map(std::ptr::from_ref) || then == now
+        }
+        let (url, then) = self.url.as_ref()?;
+        (same(then.path_and_query().map(|it| it.as_str()), now.path_and_query().map(|it| it.as_str()))
+            && same(then.authority().map(|it| it.as_str()), now.authority().map(|it| it.as_str()))
+            && same(then.scheme_str(), now.scheme_str()))
+        .then_some(url)
+    }
+
     /// Refuses a stack in which one of `others` stands above `layer`.
     #[inline]
     pub(crate) fn must_precede(&self, layer: Owner, others: &[Owner], harm: &str) -> Result<(), Error> {

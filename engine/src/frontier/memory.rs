@@ -78,7 +78,8 @@ impl<V: Send> Queue for MemoryFrontier<V> {
     }
 
     fn queued_starts(&self) -> usize {
-        self.0.lock().queued_starts
+        let state = self.0.lock();
+        state.scheduler.unparked(state.queued_starts)
     }
 
     fn abandoned(&self) -> u64 {

@@ -99,7 +99,7 @@ pub(crate) trait Queue: Send + Sync {
     /// Says that no more start requests will come.
     fn close_starts(&self);
 
-    /// How many start requests wait for their first attempt.
+    /// How many start requests wait for their first attempt, other than for a parked host.
     fn queued_starts(&self) -> usize;
 
     /// How many requests were left for hosts that stayed away.

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use slab::Slab;
 use tokio::time::Instant;
 
@@ -23,6 +23,9 @@ use crate::{
 
 /// While there are no more lanes than this, an empty one stays, and with it a URL to probe its host with.
 const LINGERING_LANES: usize = 1024;
+
+/// So many requests may wait for parked hosts without keeping further start requests from being read.
+const MOST_PARKED: usize = 200_000;
 
 /// The queue of one slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -108,6 +111,7 @@ pub(crate) struct Scheduler<T> {
     ready: BTreeSet<(Claim, LaneId)>,
     waiting: BTreeSet<(Instant, LaneId)>,
     delayed: BTreeMap<(Instant, Reverse<Rank>), (LaneId, T)>,
+    parked: HashSet<LaneId>,
     ranked: u64,
     len: usize,
     abandoned: usize,
@@ -123,6 +127,7 @@ impl<T> Scheduler<T> {
             ready: BTreeSet::new(),
             waiting: BTreeSet::new(),
             delayed: BTreeMap::new(),
+            parked: HashSet::default(),
             ranked: 0,
             len: 0,
             abandoned: 0,
@@ -139,6 +144,13 @@ impl<T> Scheduler<T> {
 
     pub(crate) fn abandoned(&self) -> u64 {
         self.abandoned as u64
+    }
+
+    /// How many of these queued start requests count against reading more. Those of a host that is away
+    /// do not, or they would keep the other hosts waiting too.
+    pub(crate) fn unparked(&self, starts: usize) -> usize {
+        let parked: usize = self.parked.iter().map(|id| self.lanes[id.0].len()).sum();
+        starts.saturating_sub(parked.min(MOST_PARKED))
     }
 
     /// The rank of a request that is queued now.
@@ -289,13 +301,18 @@ impl<T> Scheduler<T> {
         match (change, &lane.name) {
             (None, _) => {}
             (Some(Change::Parked), host) => {
+                self.parked.insert(id);
                 self.policy.stats.inc("outage/parked");
                 tracing::warn!(
                     "{host} seems to be away; its requests wait while it is probed, for up to {timeout:?}"
                 );
             }
-            (Some(Change::Back), host) => tracing::info!("{host} answers again"),
+            (Some(Change::Back), host) => {
+                self.parked.remove(&id);
+                tracing::info!("{host} answers again");
+            }
             (Some(Change::GivenUp), host) => {
+                self.parked.remove(&id);
                 self.policy.stats.inc("outage/given_up");
                 tracing::error!("gave up on {host}, which has been away for {timeout:?}");
             }

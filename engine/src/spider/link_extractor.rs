@@ -152,15 +152,19 @@ impl LinkExtractor {
 
     /// Whether the URL passes the patterns, domains and extensions.
     pub fn matches(&self, url: &Url) -> bool {
-        let text = &url[..url::Position::AfterQuery];
+        self.matches_on(url, &url[..url::Position::AfterQuery], url.path())
+    }
+
+    /// The same for a URL that is known only as `text`, with this `path`, on the host of `site`.
+    pub(super) fn matches_on(&self, site: &Url, text: &str, path: &str) -> bool {
         (self.allow.is_empty() || self.allow.iter().any(|regex| regex.is_match(text)))
             && !self.deny.iter().any(|regex| regex.is_match(text))
-            && self.allow_domains.as_ref().is_none_or(|domains| domains.allows(url))
+            && self.allow_domains.as_ref().is_none_or(|domains| domains.allows(site))
             && self
                 .deny_domains
                 .as_ref()
-                .is_none_or(|domains| !domains.lists(url.host_str().unwrap_or_default()))
-            && !self.skips_extension(url.path())
+                .is_none_or(|domains| !domains.lists(site.host_str().unwrap_or_default()))
+            && !self.skips_extension(path)
     }
 
     fn skips_extension(&self, path: &str) -> bool {

@@ -7,6 +7,7 @@ mod depth;
 mod link_extractor;
 mod link_memo;
 mod out;
+mod plain_link;
 mod rules;
 mod service;
 mod sitemap;

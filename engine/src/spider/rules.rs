@@ -14,6 +14,7 @@ use super::{
     depth::Edit,
     link_extractor,
     link_memo::{LinkKeys, Verdict},
+    plain_link::{Plain, PlainLinks},
 };
 use crate::{
     Fingerprint, Page, Request, Url,
@@ -120,11 +121,19 @@ impl<V: Visit> Config<V> {
             !a.links.has_regions() && !b.links.has_regions() && a.links.obey_nofollow == b.links.obey_nofollow
         };
         for rules in self.rules.chunk_by(same_links) {
-            let memo = out.crawl.clone().filter(|_| !out.meta.has_sticky_keys());
-            let memo = memo.as_ref().and_then(|crawl| crawl.memo.as_ref());
+            let crawl = out.crawl.clone().filter(|crawl| crawl.memo.is_some() && !out.meta.has_sticky_keys());
+            let memo = crawl.as_ref().and_then(|crawl| crawl.memo.as_ref());
             for links in rules[0].links.links(page) {
                 let keys = LinkKeys::new(page, links.base_url(), self.id.wrapping_add(first as u64));
-                let is_own_base = Arc::ptr_eq(links.base_url(), page.url());
+                let (base, mut plain) = (links.base_url(), PlainLinks::new(links.base_url()));
+                let is_own_base = Arc::ptr_eq(base, page.url());
+                let mut is_seen = |href: &str| {
+                    crawl.as_ref().zip(plain.resolve(href)).is_some_and(|(crawl, Plain { text, path })| {
+                        crawl.seen.contains(Fingerprint::of(text))
+                            && rules.iter().any(|rule| rule.links.matches_on(base, text, path))
+                    })
+                };
+                found.hrefs.reserve(links.len().min(14));
                 for link in links {
                     let href = link.href();
                     let href = memchr::memchr(b'#', href.as_bytes()).map_or(href, |at| &href[..at]);
@@ -136,7 +145,10 @@ impl<V: Visit> Config<V> {
                         if !found.hrefs.insert(Fingerprint(key)) {
                             return None;
                         }
-                        let verdict = follow(page, &link, rules, first, memo.is_some(), out)?;
+                        let verdict = match is_seen(href) {
+                            true => Verdict::Seen,
+                            false => follow(page, &link, rules, first, memo.is_some(), out)?,
+                        };
                         memo.inspect(|memo| memo.put(key, verdict));
                         Some(verdict)
                     });

@@ -9,7 +9,8 @@ use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 
 use super::{
     Client, Shared,
-    dial::{Connector, Dialer, Io},
+    dial::{Connector, Dialer},
+    io::Io,
     pool::Pool,
     tls::{Tls, TlsOptions},
 };

@@ -1,32 +1,26 @@
 //! One open connection, and the body that arrives on it.
-//!
-//! An HTTP/1 connection has no task of its own: whoever awaits the response or reads the body drives it.
-//! That saves two wake-ups for each request, and any hand-off between threads.
 
 use std::{
     fmt, io,
     net::IpAddr,
-    pin::{Pin, pin},
-    sync::{
-        Arc,
-        atomic::{AtomicU8, Ordering::AcqRel},
-    },
-    task::{Context, Poll, Wake, Waker, ready},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
 };
 
-use atomic_waker::AtomicWaker;
 use bytes::Bytes;
 use http::{Request, Response, header};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use hyper::{
     body::Incoming,
-    client::conn::{TrySendError, http1, http2},
+    client::conn::{TrySendError, http2},
 };
 use hyper_util::rt::TokioExecutor;
 use parking_lot::Mutex;
 
 use super::{
-    dial::Io,
+    http1::Exchanges,
+    io::Io,
     pool::{Key, OwnedKey, Pool, Ticket},
 };
 use crate::{
@@ -35,9 +29,8 @@ use crate::{
     meta::{DownloadFlags, Flag},
 };
 
-/// The most bytes, and lines, of response headers. hyper allocates room for all the lines on each response.
-const MOST_HEADER_BYTES: usize = 320 << 10;
-const MOST_HEADERS: usize = 16_000;
+/// The most bytes of response headers.
+pub(super) const MOST_HEADER_BYTES: usize = 320 << 10;
 
 pub(super) enum Connection {
     Http1(Box<Http1>),
@@ -45,11 +38,7 @@ pub(super) enum Connection {
 }
 
 pub(super) struct Http1 {
-    sender: http1::SendRequest<Body>,
-    /// `None` once it has ended.
-    driver: Option<http1::Connection<Io, Body>>,
-    relay: Arc<Relay>,
-    waker: Waker,
+    exchanges: Exchanges,
     peer: Option<IpAddr>,
     pub(super) key: Arc<OwnedKey>,
     _ticket: Ticket,
@@ -105,27 +94,8 @@ impl Connection {
             pool.share(connection.clone());
             return Ok(Self::Http2(Box::new(connection)));
         }
-        let (sender, driver) = http1::Builder::new()
-            .allow_spaces_after_header_name_in_responses(true)
-            .allow_obsolete_multiline_headers_in_responses(true)
-            .ignore_invalid_headers_in_responses(true)
-            .title_case_headers(true)
-            .max_headers(MOST_HEADERS)
-            .max_header_size(MOST_HEADER_BYTES)
-            .handshake(io)
-            .await
-            .map_err(failed)?;
-        let relay = Arc::new(Relay::default());
-        let waker = Waker::from(Arc::clone(&relay));
-        Ok(Self::Http1(Box::new(Http1 {
-            sender,
-            driver: Some(driver),
-            relay,
-            waker,
-            peer,
-            key: key.to_owned(),
-            _ticket: ticket,
-        })))
+        let exchanges = Exchanges::new(io).await.map_err(failed)?;
+        Ok(Self::Http1(Box::new(Http1 { exchanges, peer, key: key.to_owned(), _ticket: ticket })))
     }
 
     pub(super) fn is_http2(&self) -> bool {
@@ -147,11 +117,7 @@ impl Connection {
         meta: Option<&Meta>,
     ) -> Result<Response<ResponseBody>, Box<Failure>> {
         let response = match &mut self {
-            Self::Http1(connection) => {
-                connection.relay.hold();
-                let mut response = pin!(connection.sender.try_send_request(request));
-                std::future::poll_fn(|cx| connection.drive(cx, |cx| response.as_mut().poll(cx))).await?
-            }
+            Self::Http1(connection) => connection.exchanges.send(request).await?,
             Self::Http2(connection) => {
                 let sent =
                     Box::pin(connection.sender.try_send_request(request)).await.map_err(Box::<Failure>::from);
@@ -185,80 +151,6 @@ impl Connection {
     }
 }
 
-/// Passes the connection's wake-ups to whichever task is driving it, except those that this task causes
-/// itself through hyper's channels, which would only have it polled again for nothing.
-#[derive(Default)]
-struct Relay {
-    state: AtomicU8,
-    task: AtomicWaker,
-}
-
-impl Relay {
-    const DRIVING: u8 = 1;
-    const WOKEN: u8 = 2;
-
-    /// Holds wake-ups back. The caller must go on to poll the connection.
-    fn hold(&self) {
-        self.state.swap(Self::DRIVING, AcqRel);
-    }
-}
-
-impl Wake for Relay {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        if self.state.fetch_or(Self::WOKEN, AcqRel) & Self::DRIVING == 0 {
-            self.task.wake();
-        }
-    }
-}
-
-impl Http1 {
-    /// Drives the connection until `wanted`, which only the connection can bring about, is ready.
-    fn drive<T>(
-        &mut self,
-        cx: &mut Context<'_>,
-        mut wanted: impl FnMut(&mut Context<'_>) -> Poll<T>,
-    ) -> Poll<T> {
-        let quiet = &mut Context::from_waker(Waker::noop());
-        for _ in 0..4 {
-            self.relay.hold();
-            self.poll_driver();
-            if let Poll::Ready(value) = wanted(quiet) {
-                return Poll::Ready(value);
-            }
-            self.relay.task.register(cx.waker());
-            if self.relay.state.swap(0, AcqRel) & Relay::WOKEN == 0 {
-                return Poll::Pending;
-            }
-        }
-        // It keeps waking itself, as it does when the task has used up its budget.
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    }
-
-    fn poll_driver(&mut self) {
-        // Its error reaches the response or the body.
-        if self
-            .driver
-            .as_mut()
-            .is_some_and(|driver| Pin::new(driver).poll(&mut Context::from_waker(&self.waker)).is_ready())
-        {
-            self.driver = None;
-        }
-    }
-
-    /// Whether it can take another request.
-    fn settle(&mut self) -> bool {
-        if !self.sender.is_ready() {
-            self.poll_driver();
-        }
-        self.sender.is_ready()
-    }
-}
-
 /// The body of a response. Its connection returns to the pool once it has been read to the end.
 pub struct ResponseBody {
     incoming: Incoming,
@@ -271,7 +163,7 @@ pub struct ResponseBody {
 impl ResponseBody {
     fn release(&mut self) {
         if let Some((Connection::Http1(mut connection), pool)) = self.lease.get_mut().take()
-            && connection.settle()
+            && connection.exchanges.settle()
         {
             pool.put(connection);
         }
@@ -284,16 +176,10 @@ impl HttpBody for ResponseBody {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let this = self.get_mut();
-        let mut incoming = Pin::new(&mut this.incoming);
+        let incoming = Pin::new(&mut this.incoming);
         let frame = match this.lease.get_mut() {
             None => None,
-            Some((Connection::Http1(connection), _)) => {
-                connection.relay.hold();
-                match incoming.as_mut().poll_frame(&mut Context::from_waker(Waker::noop())) {
-                    Poll::Ready(frame) => frame,
-                    Poll::Pending => ready!(connection.drive(cx, |cx| incoming.as_mut().poll_frame(cx))),
-                }
-            }
+            Some((Connection::Http1(connection), _)) => ready!(connection.exchanges.poll_frame(incoming, cx)),
             Some(_) => ready!(incoming.poll_frame(cx)),
         };
         match frame.transpose() {

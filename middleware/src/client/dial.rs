@@ -4,30 +4,29 @@ use std::{
     future::{Ready, ready},
     io,
     net::{IpAddr, SocketAddr},
-    pin::Pin,
     task::{Context, Poll},
     time::Duration,
 };
 
 use foldhash::HashMap;
 use http::Uri;
-use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_rustls::HttpsConnector;
 use hyper_util::{
     client::legacy::connect::{
-        self, Connected, HttpConnector, HttpInfo,
+        HttpConnector,
         proxy::{SocksV5, Tunnel},
     },
     rt::TokioIo,
 };
 use parking_lot::Mutex;
-use tokio::{io::BufReader, time::Instant};
+use tokio::time::Instant;
 use tower::{Service, ServiceExt, service_fn, util::BoxCloneSyncService};
 use url::{Host, Url};
 
 use super::{
     Exchange,
     connection::Connection,
+    io::Io,
     pool::Key,
     tls::{Purpose, Tls},
 };
@@ -145,16 +144,12 @@ impl Dialer {
         if url.scheme() != "https" {
             return Ok(io);
         }
-        // rustls asks for 4 KB at a time, which would be a system call for each.
         let peer = io.peer;
-        let buffered = Io {
-            stream: Box::new(TokioIo::new(BufReader::with_capacity(16 << 10, TokioIo::new(io)))),
-            peer,
-            http2: false,
-        };
-        let mut tls = HttpsConnector::from((Given(Some(buffered)), self.tls.config(purpose)?));
+        let mut tls = HttpsConnector::from((Given(Some(io.buffered())), self.tls.config(purpose)?));
         let failed = |cause| Error::new(ErrorKind::Tls, "the TLS handshake failed").caused_by(cause);
-        Ok(Io { peer, ..Io::new(tls.call(endpoint(url)?).await.map_err(failed)?) })
+        let mut io = Io::new(tls.call(endpoint(url)?).await.map_err(failed)?);
+        io.peer = peer;
+        Ok(io)
     }
 
     /// Asks the system's resolver, and remembers the answer for a minute.
@@ -204,54 +199,5 @@ impl Service<Uri> for Given {
 
     fn call(&mut self, _: Uri) -> Self::Future {
         ready(self.0.take().ok_or_else(|| io::ErrorKind::NotConnected.into()))
-    }
-}
-
-trait Stream: Read + Write + Send + Unpin {}
-impl<T: Read + Write + Send + Unpin> Stream for T {}
-
-/// Any open connection.
-pub(super) struct Io {
-    stream: Box<dyn Stream>,
-    peer: Option<IpAddr>,
-    pub(super) http2: bool,
-}
-
-impl Io {
-    pub(super) fn new<T: Read + Write + connect::Connection + Send + Unpin + 'static>(stream: T) -> Self {
-        let (connected, mut extras) = (stream.connected(), http::Extensions::new());
-        connected.get_extras(&mut extras);
-        let peer = extras.get::<HttpInfo>().map(|info| info.remote_addr().ip());
-        Self { stream: Box::new(stream), peer, http2: connected.is_negotiated_h2() }
-    }
-}
-
-impl connect::Connection for Io {
-    fn connected(&self) -> Connected {
-        Connected::new()
-    }
-}
-
-impl Read for Io {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: ReadBufCursor<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.stream).poll_read(cx, buffer)
-    }
-}
-
-impl Write for Io {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.stream).poll_shutdown(cx)
     }
 }

@@ -7,6 +7,8 @@
 mod builder;
 mod connection;
 mod dial;
+mod http1;
+mod io;
 mod pool;
 mod tls;
 

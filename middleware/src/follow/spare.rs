@@ -2,7 +2,7 @@
 
 use http::{Extensions, HeaderName, HeaderValue, Request, Version};
 
-use super::{Attempt, Target};
+use super::attempt::{Attempt, Target};
 use crate::{Meta, Replay, trip::Trip};
 
 /// What the [`Attempt`] does not hold already.
@@ -35,9 +35,9 @@ impl<B: Replay> Spare<B> {
 
     /// The request of `attempt`, with its live keys.
     #[cold]
-    pub(super) fn take(&mut self, attempt: &mut Attempt) -> Request<B> {
-        let mut request = Request::new(self.body.take().unwrap_or_default());
-        let trip = self.trip.take().unwrap_or_default();
+    pub(super) fn into_request(self, attempt: &mut Attempt) -> Request<B> {
+        let mut request = Request::new(self.body.unwrap_or_default());
+        let trip = self.trip.unwrap_or_default();
         *request.uri_mut() = match &attempt.target {
             Target::Uri(uri) => uri.clone(),
             #[cfg(feature = "url")]
@@ -45,8 +45,8 @@ impl<B: Replay> Spare<B> {
         };
         *request.method_mut() = attempt.method.clone();
         *request.version_mut() = self.version;
-        *request.headers_mut() = self.headers.drain(..).collect();
-        *request.extensions_mut() = std::mem::take(&mut self.extensions);
+        *request.headers_mut() = self.headers.into_iter().collect();
+        *request.extensions_mut() = self.extensions;
         request.extensions_mut().insert(*trip);
         request.extensions_mut().insert(attempt.meta().share());
         request

@@ -49,7 +49,7 @@ pub trait Key {
     /// Whether the value is masked wherever it is printed.
     const SECRET: bool = false;
     /// The type of the value.
-    type Value: Serialize + DeserializeOwned + Clone;
+    type Value: Serialize + DeserializeOwned + Clone + 'static;
 }
 
 /// Declares a [`Key`]: `key!(Type, "name", ValueType)`, with `, secret` at the end to mask it.
@@ -96,6 +96,13 @@ struct Inner {
 #[derive(Default)]
 struct State {
     entries: Entries,
+    /// Boxed, since a crawl queues millions of requests that have none.
+    hooks: Option<Box<Hooks>>,
+}
+
+/// What to do if the current attempt is judged a failure.
+#[derive(Default)]
+struct Hooks {
     blame: Option<Blame>,
     rejection: Option<Blame>,
 }
@@ -159,11 +166,11 @@ impl Meta {
     /// Sets a key. A value that JSON cannot hold is stored as `null`, with an error in the log.
     #[inline]
     pub fn set<K: Key>(&self, _key: K, value: K::Value) {
-        let value = serde_json::to_value(value).unwrap_or_else(|error| {
+        let value = Stored::of(value).unwrap_or_else(|error| {
             tracing::error!(key = K::NAME, %error, "this meta value cannot be stored");
-            Value::Null
+            Value::Null.into()
         });
-        self.put(Cow::Borrowed(K::NAME), const { marks(K::NAME) }, value.into());
+        self.put(Cow::Borrowed(K::NAME), const { marks(K::NAME) }, value);
         if K::SECRET && const { owner::find(K::NAME).is_none() } && !K::NAME.starts_with('_') {
             self.append(SecretKeys, K::NAME.to_owned());
         }
@@ -171,8 +178,8 @@ impl Meta {
 
     /// Sets a key whose JSON form is this text, without the copy that serializing it would make.
     #[inline]
-    pub(crate) fn set_text<K: Key>(&self, _key: K, text: String) {
-        self.put(Cow::Borrowed(K::NAME), const { marks(K::NAME) }, Stored::Text(text));
+    pub(crate) fn set_text<K: Key>(&self, _key: K, text: &str) {
+        self.put(Cow::Borrowed(K::NAME), const { marks(K::NAME) }, Stored::Text(text.into()));
     }
 
     /// Removes a key.
@@ -285,20 +292,22 @@ impl Meta {
 
     /// Says what to do if the current attempt is judged a failure.
     pub(crate) fn on_blame(&self, blame: Blame) {
-        self.0.state.lock().blame = Some(blame);
+        self.0.state.lock().hooks.get_or_insert_default().blame = Some(blame);
     }
 
     /// The same for the cache, which must then forget the response.
     pub(crate) fn on_rejection(&self, forget: Option<Blame>) {
-        self.0.state.lock().rejection = forget;
+        self.0.state.lock().hooks.get_or_insert_default().rejection = forget;
     }
 
     /// Judges the current attempt a failure.
     pub(crate) fn blame(&self) {
-        let mut state = self.0.state.lock();
-        let hooks = [state.blame.take(), state.rejection.take()];
-        drop(state);
-        hooks.into_iter().flatten().for_each(|hook| hook(self));
+        let hooks = self.0.state.lock().hooks.take();
+        hooks
+            .into_iter()
+            .flat_map(|hooks| [hooks.blame, hooks.rejection])
+            .flatten()
+            .for_each(|hook| hook(self));
     }
 
     /// The first input key that none of `present` owns.

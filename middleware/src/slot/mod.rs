@@ -153,7 +153,7 @@ impl SlotLayer {
         let (name, delay) = (Self::name_for(&url, Some(meta))?, take_delay(meta)?);
         let slot = self.get(&name);
         tracing::debug!(slot = &*name, pace = ?slot.pace().gap, ?delay, "entering the slot");
-        meta.set_text(DownloadSlot, name.into_owned());
+        meta.set_text(DownloadSlot, &name);
         let trip = Trip::enter(request, Owner::Slot);
         #[cfg(feature = "autothrottle")]
         {

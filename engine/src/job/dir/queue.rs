@@ -257,7 +257,8 @@ impl Queue for DirJob {
     }
 
     fn queued_starts(&self) -> usize {
-        self.state.lock().queued_starts
+        let state = self.state.lock();
+        state.scheduler.unparked(state.queued_starts)
     }
 
     fn abandoned(&self) -> u64 {
