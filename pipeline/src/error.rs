@@ -55,10 +55,17 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// An error, and then each of its sources.
+pub(crate) fn chain<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |cause| cause.source())
+}
+
 /// An error and its sources on one line.
 pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+    for cause in chain(error).skip(1) {
         let cause = cause.to_string();
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
@@ -88,4 +95,12 @@ pub(crate) async fn guarded_async<T>(future: impl Future<Output = Fallible<T>>) 
 
 pub(crate) fn needs_feature(feature: &str) -> BoxError {
     format!("this build lacks the `{feature}` feature of tower-crawl-pipeline").into()
+}
+
+/// Refuses stored data that is in another version of its format.
+pub(crate) fn check_version(found: u32, ours: u32) -> Fallible {
+    if found != ours {
+        return Err(format!("its format is version {found}, and this build reads {ours}").into());
+    }
+    Ok(())
 }

@@ -17,14 +17,16 @@ use std::{
 pub use options::FeedDefaults;
 use selection::Filter;
 pub(crate) use selection::Selection;
-use serde_json::Value;
 use target::{Target, Typed};
 #[cfg(any(feature = "files", feature = "s3"))]
 pub(crate) use target::{decode, redact};
 pub(crate) use template::{Template, file_name_from};
 
 use crate::{
-    BoxError, Error, ErrorKind, Format, Opening, Sink, error::Fallible, format::Style, sink::Compression,
+    BoxError, Error, ErrorKind, Format, Opening, Sink,
+    error::Fallible,
+    format::Style,
+    sink::{Compression, Destination},
 };
 
 /// What becomes of an output that is already there.
@@ -118,12 +120,6 @@ impl Feed {
         self
     }
 
-    /// Takes only the items whose field `name` has this value.
-    pub fn filter_field(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
-        self.selection.matches.push((name.into(), vec![value.into()]));
-        self
-    }
-
     /// Starts a new file every `count` items; 0 means never. The target needs `%(batch_id)d`.
     pub fn batch_item_count(mut self, count: u64) -> Self {
         self.batch_size = Some(count).filter(|&count| count > 0);
@@ -142,7 +138,7 @@ impl Feed {
         self
     }
 
-    /// Separates CSV cells with this byte.
+    /// Separates CSV cells with this ASCII character, which cannot be a quote or a line break.
     pub fn delimiter(mut self, delimiter: u8) -> Self {
         self.style.delimiter = delimiter;
         self
@@ -182,7 +178,7 @@ impl Feed {
 
     /// Whether the feed writes to standard output.
     pub fn is_stdout(&self) -> bool {
-        matches!(&self.target, Target::Path(path) if path == "-" || path == "/dev/stdout")
+        matches!(&self.target, Target::Path(path) if Destination::is_stdout(path))
     }
 
     fn from_path(target: &Path, mode: Mode) -> Result<Self, Error> {

@@ -29,6 +29,7 @@ pub trait Fetcher: Send + Sync + 'static {
 
 /// What the files stage records about one file. It serialises as Scrapy's entry does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct StoredFile {
     /// Where it came from.
     pub url: String,
@@ -43,6 +44,7 @@ pub struct StoredFile {
 /// Whether a file was downloaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum FileStatus {
     /// It was.
     Downloaded,

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    io,
     sync::{Arc, Mutex, Weak},
 };
 
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::{
     BoxError, Context, Flow, Pipeline, Stage, Stats,
-    error::{Fallible, describe},
+    error::{Fallible, chain, describe},
     feed::redact,
     lock,
 };
@@ -140,13 +141,7 @@ impl<U, R> FilesStage<U, R> {
     async fn download(&self, open: &Open, url: &str, id: &str, path: &str) -> Fallible<Fallible<String>> {
         let draft = open.store.draft()?;
         if let Err(cause) = open.fetcher.fetch(url, &draft).await {
-            let io = std::iter::successors(Some(&*cause as &dyn std::error::Error), |cause| cause.source());
-            let mut kinds =
-                io.filter_map(|cause| cause.downcast_ref::<std::io::Error>()).map(std::io::Error::kind);
-            let full = kinds.any(|kind| {
-                matches!(kind, std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded)
-            });
-            return if full { Err(cause) } else { Ok(Err(cause)) };
+            return if is_disk_full(&cause) { Err(cause) } else { Ok(Err(cause)) };
         }
         if draft.metadata()?.len() == 0 {
             return Ok(Err("its body is empty".into()));
@@ -181,4 +176,9 @@ impl<U, R> FilesStage<U, R> {
             (1..=8).contains(&extension.len()) && extension.bytes().all(|byte| byte.is_ascii_alphanumeric());
         if plain { format!(".{}", extension.to_ascii_lowercase()) } else { String::new() }
     }
+}
+
+fn is_disk_full(error: &BoxError) -> bool {
+    let mut kinds = chain(&**error).filter_map(|cause| cause.downcast_ref()).map(io::Error::kind);
+    kinds.any(|kind| matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
 }

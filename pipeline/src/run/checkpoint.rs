@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{dead_letters::Mark, ledger::Tally};
-use crate::error::Fallible;
+use crate::error::{Fallible, check_version};
 
 const VERSION: u32 = 1;
 
 /// What a pipeline promises if its process is killed.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub enum Durability {
     /// Nothing: there are no checkpoints, and files are synced at the close.
     #[default]
@@ -82,9 +83,7 @@ impl State {
 
     pub(super) fn decode(resume: &Resume) -> Fallible<(Self, HashSet<u128>)> {
         let Versioned::<Value> { version, state } = serde_json::from_slice(&resume.state)?;
-        if version != VERSION {
-            return Err(format!("its format is version {version}, and this build reads {VERSION}").into());
-        }
+        check_version(version, VERSION)?;
         let state: Self = serde_json::from_value(state)?;
         let given = resume.increments.len() as u64;
         if given != state.key_bytes {

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Context, Error, ErrorKind, Feed, Mode,
-    error::Fallible,
+    error::{Fallible, check_version},
     sink::{Journal, disk},
 };
 
@@ -55,12 +55,12 @@ fn letters(file: &Journal) -> Fallible<impl Iterator<Item = Fallible<Letter>>> {
     let parse = |line: std::io::Result<String>| -> Fallible<Option<Letter>> {
         let line = line?;
         let line = line.trim_start_matches('\u{feff}').trim();
-        match (!line.is_empty()).then(|| serde_json::from_str::<Letter>(line)).transpose()? {
-            Some(Letter { version, .. }) if version != VERSION => {
-                Err(format!("its format is version {version}, and this build reads {VERSION}").into())
-            }
-            letter => Ok(letter),
+        if line.is_empty() {
+            return Ok(None);
         }
+        let letter: Letter = serde_json::from_str(line)?;
+        check_version(letter.version, VERSION)?;
+        Ok(Some(letter))
     };
     Ok(BufReader::new(file.read(0..u64::MAX)?).lines().zip(1_u64..).filter_map(move |(line, number)| {
         parse(line).map_err(|cause| format!("line {number} is no dead letter: {cause}").into()).transpose()

@@ -10,11 +10,13 @@ use crate::{DropReason, Stats, error::guarded, stage::Work};
 #[non_exhaustive]
 pub enum Event<'a> {
     /// The item passed every stage.
+    #[non_exhaustive]
     Scraped {
         /// The item as the last stage left it.
         item: &'a str,
     },
     /// A stage dropped the item.
+    #[non_exhaustive]
     Dropped {
         /// The item as it entered the pipeline.
         item: &'a str,
@@ -22,6 +24,7 @@ pub enum Event<'a> {
         reason: &'a DropReason,
     },
     /// A stage failed on the item, or a sink refused it. It is now a dead letter.
+    #[non_exhaustive]
     Failed {
         /// The item as it entered the pipeline, or the row that the sink refused.
         item: &'a str,

@@ -19,9 +19,13 @@ pub(crate) enum Destination {
 }
 
 impl Destination {
+    pub(crate) fn is_stdout(target: &str) -> bool {
+        matches!(target, "-" | "/dev/stdout")
+    }
+
     pub(crate) fn local(target: &str) -> Fallible<Self> {
         // A shell may have pointed standard output at a regular file, which is not ours to replace.
-        if matches!(target, "-" | "/dev/stdout") {
+        if Self::is_stdout(target) {
             return Ok(Self::Stream(None));
         }
         Ok(match disk::optional(fs::metadata(target))? {

@@ -36,6 +36,7 @@ impl<T> Flow<T> {
 
 /// Why an item was dropped.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct DropReason {
     /// The name under which the drop is counted.
     pub kind: &'static str,

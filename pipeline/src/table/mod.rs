@@ -20,6 +20,9 @@ use crate::{
     row::{self, Field},
 };
 
+/// SQLite's limit on columns, which is above PostgreSQL's.
+const MOST_FIELDS: usize = 2000;
+
 pub(crate) struct Spec {
     pub(crate) name: String,
     pub(crate) key: Vec<String>,
@@ -35,11 +38,23 @@ impl Spec {
         if self.columns.is_empty() { &self.key } else { &self.columns }
     }
 
-    /// Why the row cannot be stored, if it lacks part of the key. A null never equals another, so
-    /// such a row would be added again on every run.
-    fn missing_key(&self, fields: &[Field<'_>]) -> Option<String> {
+    /// Why no table can take the row, if that is so.
+    fn refusal(&self, fields: &[Field<'_>]) -> Option<String> {
+        if fields.len() > MOST_FIELDS {
+            return Some(format!(
+                "it has {} fields, and no table has over {MOST_FIELDS} columns",
+                fields.len()
+            ));
+        }
+        // A null never equals another, so such a row would be added again on every run.
         let name = self.key.iter().find(|name| row::find(fields, name).is_none_or(|json| json == "null"))?;
         Some(format!("the key field `{name}` is missing or null"))
+    }
+
+    /// Those of `columns`, which has one for each of `fields`, that make up the key.
+    fn key_columns(&self, fields: &[&str], columns: &[String]) -> Vec<String> {
+        let keyed = fields.iter().zip(columns).filter(|(field, _)| self.key.iter().any(|key| key == *field));
+        keyed.map(|(_, column)| column.clone()).collect()
     }
 }
 
@@ -93,12 +108,6 @@ fn columns_for(fields: &[&str], known: &[&str], legal: impl Fn(&str) -> String) 
 /// No database takes an empty name or a NUL.
 fn printable(name: &str) -> String {
     if name.is_empty() { "_".into() } else { name.replace('\0', "\u{fffd}") }
-}
-
-/// Why a row is too wide for any table.
-fn too_wide(fields: &[Field<'_>]) -> Option<String> {
-    (fields.len() > 2000)
-        .then(|| format!("it has {} fields, and a table has at most 2000 columns", fields.len()))
 }
 
 fn random_id() -> String {

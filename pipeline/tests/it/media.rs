@@ -2,6 +2,7 @@ use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
+use serde_json::json;
 use tower_crawl_pipeline::{
     BoxError, Context, Fetcher, FileStatus, Files, Flow, Outcome, Pipeline, StoredFile,
 };
@@ -56,11 +57,11 @@ async fn stores_once_then_finds_it_fresh(store: &str, context: Context) {
     let site = Site::default();
     let context = context.with_extension(Arc::new(site.clone()) as Arc<dyn Fetcher>);
     let url = "https://shop.example/a.pdf";
-    let expected = |status| StoredFile {
-        url: url.into(),
-        path: "full/b49ac05d15c5c11674d9510a85a7e0aca926b005.pdf".into(),
-        checksum: "5d41402abc4b2a76b9719d911017c592".into(),
-        status,
+    let expected = |status: FileStatus| -> StoredFile {
+        let path = "full/b49ac05d15c5c11674d9510a85a7e0aca926b005.pdf";
+        let checksum = "5d41402abc4b2a76b9719d911017c592";
+        serde_json::from_value(json!({"url": url, "path": path, "checksum": checksum, "status": status}))
+            .unwrap()
     };
     let first = download(Files::new(store), context.clone(), &[url, "https://shop.example/404", url]).await;
     assert_eq!(first, [expected(FileStatus::Downloaded), expected(FileStatus::Downloaded)]);

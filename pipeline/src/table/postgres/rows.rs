@@ -10,7 +10,7 @@ use crate::{
     Rejects,
     error::{Fallible, describe},
     row::{self, Cell, Field},
-    table::{Spec, quote_all, too_wide, upsert},
+    table::{Spec, quote_all, upsert},
 };
 
 struct Row<'a> {
@@ -60,7 +60,7 @@ fn groups<'a>(spec: &Spec, rows: &'a str, rejects: &mut Rejects) -> Fallible<Vec
     let (mut shapes, mut keys) = (HashMap::new(), HashSet::new());
     for text in row::lines(rows) {
         let fields = row::fields(text)?;
-        if let Some(cause) = spec.missing_key(&fields).or_else(|| too_wide(&fields)) {
+        if let Some(cause) = spec.refusal(&fields) {
             rejects.push(text, cause);
             continue;
         }
@@ -95,8 +95,7 @@ async fn insert_group(
         }
     }
     table.fit(&Vec::from_iter(used.iter().map(|used| used.1))).await?;
-    let keyed = fields.iter().zip(&columns).filter(|(field, _)| spec.key.iter().any(|key| key == *field));
-    let key = Vec::from_iter(keyed.map(|(_, column)| column.clone()));
+    let key = spec.key_columns(&fields, &columns);
     table.index(&key).await?;
 
     // The server turns each value into its column's type, by that type's own rules.

@@ -6,7 +6,7 @@ use crate::{
     Rejects,
     error::Fallible,
     row::{self, Cell, Field},
-    table::{Spec, columns_for, printable, quote, quote_all, too_wide, upsert},
+    table::{Spec, columns_for, printable, quote, quote_all, upsert},
 };
 
 pub(super) struct Table<'a> {
@@ -65,7 +65,7 @@ impl<'a> Table<'a> {
         let mut last = None;
         for row in row::lines(rows) {
             row::split(row, &mut fields)?;
-            if let Some(cause) = self.spec.missing_key(&fields).or_else(|| too_wide(&fields)) {
+            if let Some(cause) = self.spec.refusal(&fields) {
                 rejects.push(row, cause);
             } else if let Err(error) = self.insert_row(&fields, &mut last) {
                 let about_row = error.sqlite_error_code().is_none_or(|code| {
@@ -90,10 +90,9 @@ impl<'a> Table<'a> {
         let statement = match last {
             Some((shape, statement)) if shape.iter().eq(names()) => statement,
             _ => {
-                let columns = self.columns_for(&Vec::from_iter(names()))?;
-                let keyed =
-                    names().zip(&columns).filter(|(name, _)| self.spec.key.iter().any(|key| key == name));
-                let key = Vec::from_iter(keyed.map(|(_, column)| column.clone()));
+                let shape = Vec::from_iter(names());
+                let columns = self.columns_for(&shape)?;
+                let key = self.spec.key_columns(&shape, &columns);
                 let statement = self.db.prepare_cached(&self.insert_sql(&columns, &key))?;
                 &mut last.insert((names().map(Into::into).collect(), statement)).1
             }
