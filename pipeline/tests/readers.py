@@ -129,6 +129,8 @@ def test_postgres_certificates_are_verified():
 def test_stdout():
     assert [json.loads(line) for line in run("-", ITEMS).stdout.splitlines()] == ITEMS
     assert json.loads(run("-:json", ITEMS).stdout) == ITEMS
+    lines = run("-:csv", [{"a": "x" * 1000}] * 500 + [{"late": 1}]).stdout.splitlines()
+    assert (lines[0], len(lines)) == (b"a,late", 502)
 
 
 def test_s3():

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::HashMap, io::Write};
 
-use super::{BOM, Columns, Earlier, Rows, Style};
+use super::{BOM, Columns, Earlier, LateField, Rows, Style};
 use crate::{error::Fallible, row::Cell, sink::Buffered};
 
 pub(super) fn render(
@@ -27,7 +27,7 @@ pub(super) fn render(
     let mut names = Columns::default();
     listed.iter().try_for_each(|name| names.place(name, 0).map(drop))?;
     if listed.is_empty() {
-        rows.each_split(|fields| {
+        rows.survey(|fields| {
             fields.iter().enumerate().try_for_each(|(at, field)| names.place(&field.0, at).map(drop))
         })?;
     }
@@ -55,8 +55,7 @@ pub(super) fn render(
         order.fill(None);
         for (at, (name, _)) in fields.iter().enumerate() {
             let column = columns.get(names.place(name, at)?);
-            order[*column.ok_or_else(|| format!("the field `{name}` is not among the feed's fields"))?] =
-                Some(at);
+            order[*column.ok_or_else(|| LateField(name.to_string()))?] = Some(at);
         }
         record.clear();
         for at in &order {

@@ -4,20 +4,18 @@ mod csv;
 mod json;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod rows;
 mod xml;
 
 use std::{
     collections::HashMap,
-    io::{BufRead, BufReader, Write},
-    ops::Range,
+    io::{BufRead, Write},
     path::Path,
 };
 
-use crate::{
-    error::Fallible,
-    row::{self, Field},
-    sink::{Compression, Journal},
-};
+pub(crate) use rows::{LateField, Rows, Survey};
+
+use crate::{error::Fallible, sink::Compression};
 
 /// The format of a file feed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,47 +131,6 @@ impl Earlier<'_> {
         let bom = start.starts_with(BOM);
         reader.consume(if bom { BOM.len() } else { 0 });
         Ok((reader, bom))
-    }
-}
-
-/// A stretch of a spool, which can be read any number of times.
-pub(crate) struct Rows<'a>(Option<(&'a Journal, Range<u64>)>);
-
-impl<'a> Rows<'a> {
-    pub(crate) fn new(spool: &'a Journal, range: Range<u64>) -> Self {
-        Self(Some((spool, range)))
-    }
-
-    pub(crate) fn none() -> Self {
-        Self(None)
-    }
-
-    /// Calls `each` with runs of whole lines.
-    fn chunks(&self, mut each: impl FnMut(&str) -> Fallible) -> Fallible {
-        let Some((spool, range)) = &self.0 else { return Ok(()) };
-        let mut reader = BufReader::with_capacity(128 << 10, spool.read(range.clone())?);
-        let mut chunk = Vec::new();
-        loop {
-            chunk.clear();
-            chunk.extend_from_slice(reader.fill_buf()?);
-            if chunk.is_empty() {
-                return Ok(());
-            }
-            reader.consume(chunk.len());
-            reader.read_until(b'\n', &mut chunk)?;
-            each(str::from_utf8(&chunk)?)?;
-        }
-    }
-
-    fn each(&self, mut each: impl FnMut(&str) -> Fallible) -> Fallible {
-        self.chunks(|chunk| row::lines(chunk).try_for_each(&mut each))
-    }
-
-    fn each_split(&self, mut each: impl FnMut(&[Field<'_>]) -> Fallible) -> Fallible {
-        self.chunks(|chunk| {
-            let mut fields = Vec::new();
-            row::lines(chunk).try_for_each(|row| row::split(row, &mut fields).and_then(|()| each(&fields)))
-        })
     }
 }
 

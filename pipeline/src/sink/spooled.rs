@@ -16,7 +16,7 @@ use crate::{
     Durability, Mode, Outcome,
     error::{Fallible, describe},
     feed::{Template, file_name_from},
-    format::{Renderer, Rows},
+    format::{LateField, Renderer, Rows, Survey},
 };
 
 /// A file feed, with its options settled.
@@ -200,10 +200,23 @@ impl Spooled {
             None => None,
         };
         let receipt_stem = self.recovery.as_deref().filter(|_| whole);
-        let published = destination.publish(
-            |out| self.feed.renderer.render(earlier.as_deref(), &Rows::new(spool, part.start..end), out),
-            |draft| receipt_stem.map_or(Ok(()), |stem| add_receipt(stem, draft)),
-        );
+        let publish = |survey| {
+            destination.publish(
+                |out| {
+                    self.feed.renderer.render(
+                        earlier.as_deref(),
+                        &Rows::new(spool, part.start..end, survey),
+                        out,
+                    )
+                },
+                |draft| receipt_stem.map_or(Ok(()), |stem| add_receipt(stem, draft)),
+            )
+        };
+        // Only a stream cannot be begun again.
+        let survey = if let Destination::Stream(_) = destination { Survey::All } else { Survey::Start };
+        let published = publish(survey).or_else(|error| {
+            if error.is::<LateField>() && survey == Survey::Start { publish(Survey::All) } else { Err(error) }
+        });
         let is_unread = matches!(destination, Destination::Stream(None))
             && published.as_ref().is_err_and(super::is_broken_pipe);
         if is_unread && self.recovery.is_none() {

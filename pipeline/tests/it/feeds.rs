@@ -245,3 +245,14 @@ async fn a_slow_sink_holds_up_its_callers() {
     all.await.unwrap();
     assert_eq!(running.close(Outcome::Succeeded).await.unwrap().scraped, 100);
 }
+
+#[tokio::test]
+async fn a_csv_gets_a_column_for_a_field_that_only_its_last_item_has() {
+    let dir = tempfile::tempdir().unwrap();
+    let (path, long) = (dir.path().join("a.csv"), "x".repeat(1000));
+    fs::write(&path, "a\nold\n").unwrap();
+    let items = std::iter::repeat_n(json!({"a": long}), 500).chain([json!({"late": 1})]);
+    run(BoxPipeline::default().sink(Feed::append(&path).unwrap()), items).await.unwrap();
+    assert!(text(path) == format!("a,late\r\nold,\r\n{},1\r\n", format!("{long},\r\n").repeat(500)));
+    assert_eq!(names(dir.path()), ["a.csv"]);
+}
