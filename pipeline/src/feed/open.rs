@@ -35,6 +35,9 @@ impl Feed {
         if let Some(name) = self.key.iter().find(|name| !columns.is_empty() && !columns.contains(name)) {
             return refuse(&format!("the key `{name}` is not among the feed's fields"));
         }
+        if !self.style.delimiter.is_ascii() || b"\"\r\n".contains(&self.style.delimiter) {
+            return refuse("the delimiter must be an ASCII character, and no quote or line break");
+        }
         if !self.is_table() && (self.table.is_some() || !self.key.is_empty()) {
             return refuse("`table` and `key` are for SQLite and PostgreSQL");
         }

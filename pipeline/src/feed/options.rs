@@ -110,7 +110,9 @@ impl Feed {
                 "utf8sig" => self.style.bom = true,
                 _ => return Err("feeds are written as utf-8, or utf-8-sig for CSV".into()),
             },
-            ("indent", _) => self.style.indent = count(value)?.min(16) as usize,
+            ("indent", _) => {
+                self.style.indent = u8::try_from(count(value)?).map_err(|_| "expected at most 255")?.into();
+            }
             ("postprocessing", Value::Array(plugins)) => {
                 self.compression = match plugins.as_slice() {
                     [] => self.compression,
@@ -140,8 +142,8 @@ impl Feed {
     fn set_export_argument(&mut self, name: &str, value: &Value) -> Fallible {
         match name {
             "delimiter" => match text(value)?.as_bytes() {
-                &[byte] if !b"\"\r\n".contains(&byte) => self.style.delimiter = byte,
-                _ => return Err("expected one ASCII character, and no quote or line break".into()),
+                &[byte] => self.style.delimiter = byte,
+                _ => return Err("expected one ASCII character".into()),
             },
             "include_headers_line" => self.style.header = flag(value)?,
             "root_element" => self.style.root_element = text(value)?.to_owned(),

@@ -31,7 +31,9 @@ pub(crate) fn redact(target: &str) -> String {
     let Some((scheme, rest)) = target.split_once("://") else {
         return hidden.filter(|&at| target[at..].contains('=')).map_or(target, |at| &target[..at]).to_owned();
     };
-    let place = match (rest.rfind('@'), rest.find('?')) {
+    // An `@` after a `/` belongs to the path, unless a `:` may have begun a password.
+    let login = rest.rfind('@').filter(|&at| rest[..at].contains(':') || !rest[..at].contains('/'));
+    let place = match (login, rest.find('?')) {
         (Some(at), Some(query)) if query < at => "***",
         (at, query) => &rest[at.map_or(0, |at| at + 1)..query.unwrap_or(rest.len())],
     };

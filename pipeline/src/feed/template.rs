@@ -42,8 +42,9 @@ impl Template {
                 ("name", "", "s") => Piece::Name,
                 ("time", "", "s") => Piece::Time,
                 ("batch_time", "", "s") => Piece::BatchTime,
-                ("batch_id", _, "d" | "s") if width.len() < 3 => {
-                    Piece::BatchId { width: width.parse().unwrap_or(0) }
+                ("batch_id", "", "d" | "s") => Piece::BatchId { width: 0 },
+                ("batch_id", _, "d" | "s") if let Ok(width) = width.parse::<u8>() => {
+                    Piece::BatchId { width: width.into() }
                 }
                 _ => {
                     let known = "%(name)s, %(time)s, %(batch_time)s, %(batch_id)d and %(batch_id)05d";

@@ -1,13 +1,14 @@
 use std::{
     fs, io,
     path::Path,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use serde_json::Value;
 use tower_crawl_pipeline::{
     BoxPipeline, Checkpoint, Context, Durability, Error, Feed, Outcome, Report, Resume, Running,
 };
+use tracing::{Dispatch, subscriber::NoSubscriber};
 
 /// A list that closures can share.
 #[derive(Clone)]
@@ -37,6 +38,25 @@ impl io::Write for Log<u8> {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+pub(crate) fn capture_logs() -> (Log<u8>, tracing::subscriber::DefaultGuard) {
+    // With one subscriber in the process, tracing lets a thread that has none turn an event off for all.
+    static SECOND: OnceLock<Dispatch> = OnceLock::new();
+    SECOND.get_or_init(|| Dispatch::new(NoSubscriber::new()));
+    let log = Log::default();
+    let writer = log.clone();
+    let subscriber = tracing_subscriber::fmt().with_writer(move || writer.clone()).finish();
+    (log, tracing::subscriber::set_default(subscriber))
+}
+
+pub(crate) fn logged(log: &Log<u8>, level: &str) -> Vec<String> {
+    String::from_utf8(log.all())
+        .unwrap()
+        .lines()
+        .filter(|line| line.contains(level))
+        .map(Into::into)
+        .collect()
 }
 
 pub(crate) fn text(path: impl AsRef<Path>) -> String {
@@ -72,6 +92,11 @@ pub(crate) fn raw(items: &[&str]) -> Vec<Raw> {
 
 pub(crate) async fn export(feed: Feed, items: &[&str]) -> Result<Report, Error> {
     run(BoxPipeline::default().sink(feed), raw(items)).await
+}
+
+/// The JSON text of an item with this many fields.
+pub(crate) fn wide(fields: usize) -> String {
+    Value::from_iter((0..fields).map(|at| (format!("f{at}"), 1))).to_string()
 }
 
 /// What an engine would keep in its job directory.

@@ -2,10 +2,11 @@ use std::{fs, sync::mpsc, time::Duration};
 
 use serde_json::{Value, json};
 use tower_crawl_pipeline::{
-    BoxError, BoxPipeline, Context, ErrorKind, Feed, FeedDefaults, Mode, Outcome, Rejects, Sink,
+    BoxError, BoxPipeline, Context, ErrorKind, Feed, FeedDefaults, Format, Mode, Opening, Outcome, Rejects,
+    Running, Sink,
 };
 
-use crate::common::{export, lines, names, run, text};
+use crate::common::{Job, export, lines, names, run, text};
 
 const XML: &str = "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n";
 
@@ -132,6 +133,22 @@ async fn scrapys_settings_make_several_feeds_with_their_own_fields_filters_and_b
     assert_eq!(text(at("odd.txt")) + &text(at("big.txt")), "{\"N\":1}\n{\"N\":3}\n{\"n\":3}\n");
 }
 
+#[tokio::test]
+async fn the_builder_sets_what_the_options_do() {
+    let dir = tempfile::tempdir().unwrap();
+    let feed = Feed::append(dir.path().join("a-%(batch_id)010d.txt")).unwrap().mode(Mode::Replace);
+    let feed = feed.format(Format::Csv).batch_item_count(1).renamed_fields([("b", "B"), ("a", "A")]);
+    assert!(!feed.is_stdout() && Feed::stdout().is_stdout());
+    export(feed.clone().store_empty(false), &[]).await.unwrap();
+    for delimiter in [b'"', b'\n', 0xa7] {
+        let error = export(feed.clone().delimiter(delimiter), &[]).await.unwrap_err();
+        assert!(error.kind() == ErrorKind::Config && error.to_string().contains("delimiter"), "{error}");
+    }
+    assert!(names(dir.path()).is_empty());
+    export(feed.delimiter(b'\t'), &[r#"{"a":1,"b":2}"#]).await.unwrap();
+    assert_eq!(text(dir.path().join("a-0000000001.txt")), "B\tA\r\n2\t1\r\n");
+}
+
 #[test]
 fn wrong_targets_and_options_name_the_cause_and_no_password() {
     for (feeds, cause) in [
@@ -140,6 +157,11 @@ fn wrong_targets_and_options_name_the_cause_and_no_password() {
         (json!({"a.csv": {"batch_item_count": 5}}), "%(batch_id)d"),
         (json!({"a.csv": {"encoding": "latin-1"}}), "utf-8"),
         (json!({"a.csv": {"key": "id"}}), "for SQLite and PostgreSQL"),
+        (json!({"a.csv": {"item_export_kwargs": {"delimiter": "\""}}}), "no quote or line break"),
+        (json!({"a.json": {"indent": 256}}), "at most 255"),
+        (json!({"s3://bucket/shop@2/a": {}}), "s3://bucket/shop@2/a"),
+        (json!({"s3://hunter2@bucket/a": {}}), "s3://bucket/a"),
+        (json!({"postgres://host/db?password=a@hunter2": {}}), "%40"),
         (json!({"a.db?tabel=x": {}}), "unknown option `tabel=x`"),
         (json!({"a-%(id)s.csv": {}}), "%(id)s"),
         (json!({"a.xlsx": {}}), "names no format"),
@@ -232,12 +254,29 @@ impl Sink for Gate {
     }
 }
 
-#[tokio::test]
-async fn a_slow_sink_holds_up_its_callers() {
+async fn gated() -> (Running<String>, mpsc::Sender<()>) {
     let (open, gate) = mpsc::channel();
     let gate = std::sync::Mutex::new(Some(gate));
     let feed = Feed::custom("gate", move |_| Ok(Gate(gate.lock().unwrap().take().unwrap())));
-    let running = BoxPipeline::default().sink(feed).open(Context::new("shop")).await.unwrap();
+    (BoxPipeline::default().sink(feed).open(Context::new("shop")).await.unwrap(), open)
+}
+
+#[tokio::test]
+async fn a_caller_waits_once_2_mib_are_ahead_of_the_sinks() {
+    let row = |bytes: usize| ["x".repeat(bytes - "\"\"\n".len())];
+    let (running, _shut) = gated().await;
+    running.process(row((2 << 20) - 1), Some(1)).await.unwrap();
+    let (running, _shut) = gated().await;
+    assert!(
+        tokio::time::timeout(Duration::from_millis(100), running.process(row(2 << 20), Some(1)))
+            .await
+            .is_err()
+    );
+}
+
+#[tokio::test]
+async fn a_slow_sink_holds_up_its_callers() {
+    let (running, open) = gated().await;
     let mut all = std::pin::pin!(running.process((0..100).map(|_| "x".repeat(100_000)), None));
     assert!(tokio::time::timeout(Duration::from_millis(100), &mut all).await.is_err());
     assert!(running.report().scraped < 50);
@@ -255,4 +294,51 @@ async fn a_csv_gets_a_column_for_a_field_that_only_its_last_item_has() {
     run(BoxPipeline::default().sink(Feed::append(&path).unwrap()), items).await.unwrap();
     assert!(text(path) == format!("a,late\r\nold,\r\n{},1\r\n", format!("{long},\r\n").repeat(500)));
     assert_eq!(names(dir.path()), ["a.csv"]);
+}
+
+/// Adds up its rows, up to the setting `MOST`.
+struct Sum {
+    total: u64,
+    most: u64,
+}
+
+impl Sink for Sum {
+    fn write(&mut self, rows: &str, rejects: &mut Rejects) -> Result<(), BoxError> {
+        for row in rows.lines() {
+            match self.total + row.parse::<u64>()? {
+                total if total <= self.most => self.total = total,
+                total => rejects.push(row, format_args!("it would make {total}")),
+            }
+        }
+        Ok(())
+    }
+
+    fn checkpoint(&mut self, _: &mut Rejects) -> Result<Value, BoxError> {
+        Ok(self.total.into())
+    }
+
+    fn close(&mut self, _: Outcome, _: &mut Rejects) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_custom_sink_returns_to_its_checkpoint_and_refuses_single_rows() {
+    let (dir, mut job) = (tempfile::tempdir().unwrap(), Job::default());
+    let feed = Feed::custom("sum", |opening: &Opening<'_>| {
+        Ok(Sum {
+            total: opening.state()?.unwrap_or(0),
+            most: opening.context().setting("MOST")?.unwrap_or(0),
+        })
+    });
+    for ticket in 0..2 {
+        let pipeline = BoxPipeline::default().sink(feed.clone()).dead_letters(dir.path().join("dead"));
+        let running =
+            pipeline.open(job.context(dir.path()).with_settings([("MOST", json!(10))])).await.unwrap();
+        running.process([6], Some(ticket)).await.unwrap();
+        job.checkpoint(&running).await;
+        running.close(Outcome::Interrupted).await.unwrap();
+    }
+    let letter = json!({"version": 1, "origin": "sink", "at": "sum", "error": "it would make 12", "item": 6});
+    assert_eq!(lines(dir.path().join("dead")), [letter]);
 }

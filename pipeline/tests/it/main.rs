@@ -3,6 +3,7 @@
 
 mod common;
 mod feeds;
+mod limits;
 #[cfg(feature = "files")]
 mod media;
 #[cfg(feature = "postgres")]

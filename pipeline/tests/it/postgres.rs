@@ -15,7 +15,7 @@ use tokio::{
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 use tower_crawl_pipeline::{BoxPipeline, Context, Durability, Feed, Outcome};
 
-use crate::common::{Job, Raw, export, lines, raw, run};
+use crate::common::{Job, Raw, export, lines, raw, run, wide};
 
 fn port() -> u16 {
     std::env::var("TEST_POSTGRES_PORT").unwrap().parse().unwrap()
@@ -105,6 +105,28 @@ async fn a_replace_swaps_only_on_success_and_survives_kills() {
 
     sql("CREATE TABLE swap.other (id int REFERENCES swap.t (id))").await;
     assert!(export(feed, &[]).await.unwrap_err().to_string().contains("swap.other refers to it"));
+}
+
+#[tokio::test]
+#[ignore = "needs a PostgreSQL server"]
+async fn a_table_takes_1600_columns_with_names_of_63_bytes() {
+    sql("DROP TABLE IF EXISTS wide, long").await;
+    let (dir, feed) = (tempfile::tempdir().unwrap(), Feed::append(url(port())).unwrap());
+    // Booleans, since so many integers would not fit in a page.
+    let [most, more] = [1600, 1601].map(|fields| wide(fields).replace(":1", ":true"));
+    let pipeline =
+        BoxPipeline::default().sink(feed.clone().table("wide")).dead_letters(dir.path().join("dead"));
+    assert_eq!(run(pipeline, raw(&[&most, &more])).await.unwrap().failed, 1);
+    assert!(lines(dir.path().join("dead"))[0]["error"].as_str().unwrap().contains("at most 1600 columns"));
+    assert_eq!(sql("SELECT f1599 FROM wide").await, "t");
+
+    let (kept, cut) = ("a".repeat(63), "b".repeat(64));
+    export(feed.table("long"), &[&format!(r#"{{"{kept}":1,"{cut}":2}}"#)]).await.unwrap();
+    let names = sql(
+        "SELECT attname FROM pg_attribute WHERE attrelid = 'long'::regclass AND attnum > 0 ORDER BY attnum",
+    )
+    .await;
+    assert_eq!(names, format!("{kept}, {}_{:08x}", &cut[..54], crc32fast::hash(cut.as_bytes())));
 }
 
 /// A relay to the server that can refuse, and can hang up right after passing on a commit.

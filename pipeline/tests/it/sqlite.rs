@@ -1,9 +1,9 @@
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use rusqlite::{Connection, types::Value};
 use tower_crawl_pipeline::{BoxPipeline, Context, Feed, Outcome};
 
-use crate::common::{Job, Raw, export, lines, raw};
+use crate::common::{Job, Raw, export, lines, raw, wide};
 
 fn select(db: &Connection, sql: &str) -> Vec<String> {
     let show = |value| match value {
@@ -94,4 +94,37 @@ async fn a_file_that_is_no_database_is_refused() {
     std::fs::write(&path, "some notes, which are long enough to be taken for a header").unwrap();
     let error = export(Feed::create(&path).unwrap(), &[]).await.unwrap_err().to_string();
     assert!(error.contains("cannot open") && error.contains("not a database"), "{error}");
+}
+
+#[tokio::test]
+async fn a_table_takes_2000_columns_and_signed_64_bit_integers() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("a.db");
+    let feed = Feed::create(&path).unwrap();
+    let items =
+        ["9223372036854775807", "9223372036854775808", "-9223372036854775808", "-9223372036854775809"];
+    export(feed.clone(), &items).await.unwrap();
+    assert_eq!(dump(&path), format!("'items': {}, '{}', {}, '{}'", items[0], items[1], items[2], items[3]));
+
+    let report = export(feed.table("wide"), &[&wide(2000), &wide(2001), r#"{"more":1}"#]).await.unwrap();
+    let errors =
+        Vec::from_iter(lines(report.dead_letters.unwrap()).iter().map(|letter| letter["error"].to_string()));
+    assert!(errors[0].contains("over 2000 columns") && errors[1].contains("too many columns"), "{errors:?}");
+    assert_eq!(select(&Connection::open(&path).unwrap(), "SELECT sum(f1999), count(*) FROM wide"), ["1 1"]);
+}
+
+#[tokio::test]
+async fn a_lock_is_waited_for_as_long_as_asked() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("a.db");
+    let (feed, other) = (Feed::create(&path).unwrap(), Connection::open(&path).unwrap());
+    other.execute_batch("BEGIN EXCLUSIVE").unwrap();
+    let error = export(feed.clone().retry_for(Duration::from_millis(20)), &["1"]).await.unwrap_err();
+    assert!(error.to_string().contains("database is locked"), "{error}");
+    let unlock = async {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        drop(other);
+    };
+    tokio::join!(export(feed, &["1"]), unlock).0.unwrap();
+    assert_eq!(dump(&path), "'items': 1");
 }

@@ -3,28 +3,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
-use tower::{ServiceBuilder, service_fn};
+use tower::{ServiceBuilder, ServiceExt, service_fn};
 use tower_crawl_pipeline::{
     BoxError, BoxPipeline, Context, ErrorKind, Event, Feed, Flow, Outcome, Pipeline, Stage, Stats,
 };
 
-use crate::common::{Job, Log, lines, names, run, text};
-
-fn capture_logs() -> (Log<u8>, tracing::subscriber::DefaultGuard) {
-    let log = Log::default();
-    let writer = log.clone();
-    let subscriber = tracing_subscriber::fmt().with_writer(move || writer.clone()).finish();
-    (log, tracing::subscriber::set_default(subscriber))
-}
-
-fn logged(log: &Log<u8>, level: &str) -> Vec<String> {
-    String::from_utf8(log.all())
-        .unwrap()
-        .lines()
-        .filter(|line| line.contains(level))
-        .map(Into::into)
-        .collect()
-}
+use crate::common::{Job, Log, capture_logs, lines, logged, names, run, text};
 
 fn note<T: Clone + Send + 'static>(seen: &Log<T>) -> Pipeline<T> {
     let seen = seen.clone();
@@ -232,6 +216,31 @@ async fn a_branch_sees_only_its_variant() {
         Pipeline::new().variant(prices, Pipeline::new().stage(|price| Flow::Keep(Item::Price(price * 2))));
     run(pipeline.then(note(&seen)).boxed(), [Item::Price(2), Item::Note("x".into())]).await.unwrap();
     assert_eq!(seen.all(), [Item::Price(4), Item::Note("x".into())]);
+}
+
+#[tokio::test]
+async fn a_running_pipeline_is_a_service_and_tells_of_drops_and_its_close() {
+    let heard = Log::default();
+    let (observer, hook) = (heard.clone(), heard.clone());
+    let refuse = Pipeline::new().stage(|_| Flow::drop_as("Odd", "it is odd"));
+    let pipeline =
+        Pipeline::new().when(|item: &u32| item % 2 == 1, refuse).on_close(move |outcome| async move {
+            hook.push(format!("{outcome:?}"));
+            Ok(())
+        });
+    let pipeline = pipeline.boxed().observe(move |event| match event {
+        Event::Dropped { item, reason, .. } => {
+            observer.push(format!("{item} {}: {}", reason.kind, reason.message))
+        }
+        Event::Scraped { item, .. } => observer.push(item.into()),
+        _ => {}
+    });
+    let running = pipeline.open(Context::new("shop")).await.unwrap();
+    for item in [1, 2] {
+        running.clone().oneshot(item).await.unwrap();
+    }
+    running.close(Outcome::Succeeded).await.unwrap();
+    assert_eq!(heard.all(), ["1 Odd: it is odd", "2", "Succeeded"]);
 }
 
 #[tokio::test]
