@@ -32,6 +32,7 @@ impl Coding {
     }
 
     fn encode_copies(self, bytes: &[u8], copies: u64) -> Vec<u8> {
+        let copies = if bytes.is_empty() { 1 } else { copies };
         // Small bodies are fed in batches: an encoder's cost is mostly per call.
         let per_batch = (65_536 / bytes.len().max(1) as u64).clamp(1, copies.max(1));
         let batch = bytes.repeat(per_batch as usize);

@@ -3,6 +3,7 @@
 mod hosts;
 mod replies;
 mod routes;
+mod scope;
 
 use std::{
     error::Error,
@@ -17,9 +18,9 @@ use serde::{
     Deserialize, Deserializer,
     de::{Error as _, IgnoredAny},
 };
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
-use self::{hosts::HostSpec, routes::RouteSpec};
+use self::{hosts::HostSpec, routes::RouteSpec, scope::Scope};
 use crate::{Endpoint, Server};
 
 /// The largest script, and the largest file that one names.
@@ -137,22 +138,6 @@ impl<'a> Source<'a> {
     }
 }
 
-/// What a script's routes can refer to.
-struct Scope<'a> {
-    folder: &'a Path,
-    hosts: Vec<(String, Endpoint)>,
-}
-
-impl Scope<'_> {
-    /// Replaces `${NAME}` with the base URL of the host of that name.
-    fn expand(&self, text: &str) -> String {
-        let replace = |text: String, (name, at): &(String, Endpoint)| {
-            text.replace(&format!("${{{name}}}"), &at.to_string())
-        };
-        self.hosts.iter().fold(text.to_owned(), replace)
-    }
-}
-
 /// Script files.
 impl Server {
     /// Opens the hosts of a TOML or JSON script and adds its routes. Returns the hosts by name.
@@ -198,13 +183,13 @@ fn version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<(), D::Error> {
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
-#[serde(try_from = "serde_json::Value")]
+#[serde(try_from = "Value")]
 struct Seconds(Duration);
 
-impl TryFrom<serde_json::Value> for Seconds {
+impl TryFrom<Value> for Seconds {
     type Error = String;
 
-    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+    fn try_from(value: Value) -> Result<Self, String> {
         let duration = value.as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         duration
             .map(Self)

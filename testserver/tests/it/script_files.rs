@@ -45,6 +45,8 @@ fn replies_reach_the_wire_as_written() {
             r#"{"html": "${x}", "headers": {"content-type": "a/b"}}"#,
             "OK\r\nContent-Type: a/b\r\nContent-Length: 4\r\n\r\n${x}",
         ),
+        (r#"{"json": "{\"b\": 1.0, \"a\": 2}"}"#, "\r\n\r\n{\"b\": 1.0, \"a\": 2}"),
+        (r#"{"repeat": 9000000000000000000, "compress": "br"}"#, "br\r\nContent-Length: 1\r\n\r\n;"),
         (r#"{"file": "page.css"}"#, "text/css\r\nContent-Length: 11\r\n\r\nfrom a file"),
         (r#"{"base64": "YW\nI=", "repeat": 3, "hang_up_after": 5}"#, "Content-Length: 6\r\n\r\nababa"),
         (r#"{"raw": "HTTP/9\r\n"}"#, "HTTP/9\r\n"),
@@ -53,6 +55,19 @@ fn replies_reach_the_wire_as_written() {
         load(&server, "s.json", format!(r#"{{"routes": [{{"when": "/", "reply": {reply}}}]}}"#)).unwrap();
         let response = exchange(server.addr(), "GET / HTTP/1.1\r\n\r\n");
         assert!(response.ends_with(expected), "{response:?}");
+    }
+}
+
+#[test]
+fn request_headers_are_written_as_a_replys_are() {
+    let server = Server::start();
+    let route =
+        "when = '/'\nhost = 'a.test'\nrequest_headers = { Referer = '${main}/a', N = 1 }\nreply.body = 'met'";
+    load(&server, "s", format!("[[routes]]\n{route}")).unwrap();
+    for (n, is_met) in [(1, true), (2, false)] {
+        let request =
+            format!("GET / HTTP/1.1\r\nHost: a.test\r\nReferer: {}\r\nN: {n}\r\n\r\n", server.url("/a"));
+        assert_eq!(exchange(server.addr(), request).ends_with("met"), is_met);
     }
 }
 
@@ -91,6 +106,16 @@ fn a_bad_script_names_its_line_and_cause_and_adds_nothing() {
             second("reply = { body = 'ab', repeat = 2147483649, compress = 'gzip' }"),
             "s:5: `compress` takes at most",
         ),
+        (
+            second("reply.redirect = '${mian}/'"),
+            "s:5: \"${mian}/\" names a host that the script does not have",
+        ),
+        (second("reply.headers.Link = '${a}'"), "s:5: \"${a}\" names a host"),
+        (
+            second("host = 'mian'"),
+            "s:5: \"mian\" names a host that the script does not have; it has [\"main\"]",
+        ),
+        (second("reply.json.day = 2024-01-02"), "s:5: JSON has no dates"),
         (second("reply.file = 'missing'"), "s:5: cannot read"),
         (second("folder = 'missing'"), "s:5: cannot serve"),
         (second("reply = {}\nfaults = [{ rate = 5 }]"), "s:5: fault rates lie between 0 and 1"),

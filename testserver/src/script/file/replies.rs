@@ -1,12 +1,12 @@
 //! A reply in a script.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Scope, Seconds, at_most_one, keyword, read};
+use super::{Scope, Seconds, at_most_one, keyword, read, scope::Headers};
 use crate::{Coding, Framing, Reply};
 
 /// The most bytes that a script may have compressed, since that happens as it loads.
@@ -16,7 +16,7 @@ const MAX_COMPRESSED: u64 = 4 << 30;
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ReplySpec {
     status: Option<u16>,
-    headers: BTreeMap<String, Value>,
+    headers: Headers,
     redirect: Option<String>,
 
     body: Option<String>,
@@ -114,7 +114,7 @@ impl ReplySpec {
         Ok(match self {
             Self { body: Some(text), .. } => Reply::text(scope.expand(text)),
             Self { html: Some(text), .. } => Reply::html(scope.expand(text)),
-            Self { json: Some(value), .. } => Reply::json(scope.expand(&value.to_string())),
+            Self { json: Some(value), .. } => Reply::json(scope.expand(&json_text(value)?)),
             Self { base64: Some(text), .. } => Reply::ok().body(decode(text)?),
             Self { raw: Some(text), .. } => Reply::raw(scope.expand(text)),
             Self { raw_base64: Some(text), .. } => Reply::raw(decode(text)?),
@@ -140,7 +140,7 @@ impl ReplySpec {
 
     fn with_head(&self, mut reply: Reply, scope: &Scope<'_>) -> Result<Reply, String> {
         if let Some(location) = &self.redirect {
-            reply = reply.with_status(302).header("Location", scope.expand(location));
+            reply = reply.with_status(302).header("Location", scope.expand_all(location)?);
         }
         match self.status {
             Some(status @ 100..1000) => reply = reply.with_status(status),
@@ -149,16 +149,9 @@ impl ReplySpec {
             }
             None => {}
         }
-        for (name, values) in &self.headers {
-            for value in values.as_array().map_or(std::slice::from_ref(values), Vec::as_slice) {
-                let value = match value {
-                    Value::String(text) => scope.expand(text),
-                    Value::Number(_) | Value::Bool(_) => value.to_string(),
-                    _ => return Err(format!("the header {name} must be text, a number or a list of them")),
-                };
-                let is_type = name.eq_ignore_ascii_case("content-type");
-                reply = if is_type { reply.content_type(value) } else { reply.header(name, value) };
-            }
+        for (name, value) in scope.headers(&self.headers)? {
+            let is_type = name.eq_ignore_ascii_case("content-type");
+            reply = if is_type { reply.content_type(value) } else { reply.header(name, value) };
         }
         Ok(reply)
     }
@@ -205,4 +198,14 @@ impl ReplySpec {
         };
         if self.without_close_notify { reply.without_close_notify() } else { reply }
     }
+}
+
+/// A string is JSON text already, as it is for [`Reply::json`].
+fn json_text(value: &Value) -> Result<String, String> {
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    // The toml crate hands a date to serde as a table with this key.
+    if text.contains("$__toml_private_datetime") {
+        return Err("JSON has no dates; put the one in `json` in quotes".to_owned());
+    }
+    Ok(text)
 }

@@ -1,10 +1,10 @@
 //! A script's `[[routes]]`.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::{Scope, Seconds, at_most_one, replies::ReplySpec};
+use super::{Scope, Seconds, at_most_one, replies::ReplySpec, scope::Headers};
 use crate::{
     Faults, Folder, Httpbin, Respond, Route, Sequence, Shop, When,
     script::faults::{RATES, valid_rates},
@@ -16,7 +16,7 @@ pub(super) struct RouteSpec {
     when: String,
     host: Option<String>,
     #[serde(default)]
-    request_headers: BTreeMap<String, String>,
+    request_headers: Headers,
     #[serde(default)]
     at_proxy: bool,
     expect: Option<usize>,
@@ -61,21 +61,21 @@ impl RouteSpec {
     }
 
     fn when(&self, scope: &Scope<'_>) -> Result<When, String> {
-        let pattern = scope.expand(&self.when);
-        if pattern.contains("${") {
-            return Err(format!("{:?} names a host that the script does not have", self.when));
-        }
-        let mut when = When::parse(&pattern)?;
+        let mut when = When::parse(&scope.expand_all(&self.when)?)?;
         if let Some(host) = self.host.as_deref().map(str::trim) {
             when = match scope.hosts.iter().find(|(name, _)| name == host) {
                 Some((_, endpoint)) => {
                     let listener = endpoint.addr.to_string();
                     when.matching(move |request| request.listener() == listener)
                 }
-                None => when.host(host),
+                None if host.contains(['.', ':']) || host == "localhost" => when.host(host),
+                None => return Err(scope.no_such_host(host)),
             };
         }
-        let when = self.request_headers.iter().fold(when, |when, (name, value)| when.header(name, value));
+        let when = scope
+            .headers(&self.request_headers)?
+            .iter()
+            .fold(when, |when, (name, value)| when.header(name, value));
         Ok(if self.at_proxy { when.at_proxy() } else { when })
     }
 
