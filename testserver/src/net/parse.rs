@@ -188,11 +188,15 @@ async fn read_chunks(wire: &mut Wire, start: usize, body: &mut Vec<u8>) -> Resul
 /// Returns where the line that begins at `start` ends.
 async fn read_line(wire: &mut Wire, start: usize) -> Result<usize, Refusal> {
     loop {
-        if let Some(found) = memchr::memchr(b'\n', &wire.buffer[start..]) {
+        let line = &wire.buffer[start..wire.buffer.len().min(start + MAX_LINE)];
+        if let Some(found) = memchr::memchr(b'\n', line) {
             return Ok(start + found + 1);
         }
-        if wire.buffer.len() - start > MAX_LINE {
-            return Err(Refusal::malformed("a chunk's header or a trailer is too long"));
+        if line.len() == MAX_LINE {
+            return Err(Refusal::malformed(format_args!(
+                "a chunk's header or a trailer is over {} KiB",
+                MAX_LINE >> 10
+            )));
         }
         wire.fill_more().await?;
     }

@@ -1,6 +1,6 @@
 //! Expected counts.
 
-use std::ops::{Range, RangeFrom, RangeInclusive, RangeToInclusive};
+use std::ops::{Range, RangeFrom, RangeInclusive, RangeTo, RangeToInclusive};
 
 use crate::When;
 
@@ -45,6 +45,12 @@ impl From<RangeInclusive<usize>> for Times {
 impl From<RangeFrom<usize>> for Times {
     fn from(range: RangeFrom<usize>) -> Self {
         (range.start..usize::MAX).into()
+    }
+}
+
+impl From<RangeTo<usize>> for Times {
+    fn from(range: RangeTo<usize>) -> Self {
+        (0..range.end).into()
     }
 }
 

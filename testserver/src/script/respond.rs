@@ -6,11 +6,11 @@ use crate::{Reply, Request, lock};
 
 /// Chooses the reply to each request that a route takes.
 ///
-/// A [`Reply`], a status, a `&str`, an array or `Vec` of replies (played in order, the last
+/// A [`Reply`], a status, text, an array or `Vec` of replies (played in order, the last
 /// repeating), a [`Sequence`] and a closure `|request: &Request| -> Reply` all do.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot answer a route",
-    note = "use a `Reply`, a status, an array of replies, or a closure written `|request: &Request| ...`"
+    note = "use a `Reply`, a status, text, an array of replies, or a closure written `|request: &Request| ...`"
 )]
 pub trait Respond: Send + Sync + 'static {
     /// The reply to `request`, when the route has taken `earlier` requests before it.
@@ -32,6 +32,12 @@ impl Respond for u16 {
 impl Respond for &'static str {
     fn respond(&self, _: &Request, _: usize) -> Reply {
         Reply::text(*self)
+    }
+}
+
+impl Respond for String {
+    fn respond(&self, _: &Request, _: usize) -> Reply {
+        Reply::text(self.as_str())
     }
 }
 

@@ -115,3 +115,30 @@ async fn close_answers_and_then_drains_the_connection() {
     sleep(SECOND).await;
     assert!(send(&mut sender, "/").await.1.unwrap().is_go_away());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_carries_1000_streams_at_once() {
+    let server = Server::in_memory();
+    server.route("/", Reply::ok().delay(SECOND));
+    let mut sender = prior_knowledge(&server).await;
+    // By its answer, the client knows the limit.
+    send(&mut sender, "/").await;
+    let answers = Vec::from_iter((0..1001).map(|_| send(&mut sender.clone(), "/")));
+    for answer in answers {
+        assert!(answer.await.1.is_none());
+    }
+    assert_eq!((server.peak_in_flight(), server.request_count()), (1000, 1002));
+}
+
+#[tokio::test]
+async fn headers_may_take_256_kib() {
+    let server = Server::in_memory();
+    server.route("/", 200);
+    let mut sender = prior_knowledge(&server).await;
+    // The pseudo-headers count too, and so do 32 bytes for each header.
+    for (size, status) in [((256 << 10) - 256, 200), (256 << 10, 431)] {
+        let request = Request::get("http://a.test/").header("a", "a".repeat(size)).body(()).unwrap();
+        assert_eq!(sender.send_request(request, true).unwrap().0.await.unwrap().status(), status);
+    }
+    assert_eq!(server.request_count(), 1);
+}

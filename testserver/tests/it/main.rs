@@ -5,6 +5,7 @@
 mod bad_requests;
 mod faults;
 mod http2;
+mod limits;
 mod program;
 mod proxies;
 mod records;

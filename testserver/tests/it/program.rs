@@ -64,20 +64,20 @@ fn it_fails_with_the_cause_and_prints_no_url() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn httpbin_caps_sizes_and_times_and_refuses_bad_parameters() {
+async fn httpbin_caps_times_and_refuses_bad_parameters() {
     let server = Server::in_memory();
     server.route("*", Httpbin);
     let start = tokio::time::Instant::now();
     assert_eq!(fetch(&server, "/delay/1e99").await.unwrap().0, 200);
     assert_eq!(start.elapsed(), 10 * SECOND);
-    assert_eq!(fetch(&server, "/drip?numbytes=10485761&duration=600").await.unwrap().1.len(), 10 << 20);
-    assert!((600..=610).contains(&start.elapsed().as_secs()));
-    assert_eq!(fetch(&server, "/stream/101").await.unwrap().1.lines().count(), 100);
+    assert_eq!(fetch(&server, "/drip?duration=600&delay=600").await.unwrap().1, "*".repeat(10));
+    assert_eq!(start.elapsed(), (10 + 600 + 9 * 60) * SECOND);
     for path in [
         "/delay/nan",
         "/delay/-1",
         "/drip?duration=601",
         "/drip?delay=inf",
+        "/drip?delay=600.1",
         "/drip?code=7",
         "/status/99999",
         "/status/200:0",

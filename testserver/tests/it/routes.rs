@@ -39,6 +39,20 @@ async fn closures_match_and_answer_and_a_later_route_replaces_an_equal_one() {
     assert_eq!(fetch(&server, "/longer?x").await.unwrap().1, "http://server.test/longer?x");
 }
 
+#[tokio::test]
+async fn conditions_add_up() {
+    let server = Server::in_memory();
+    let when = When::new("/a").method("get").host("b.test:81").query("q", "x y");
+    let route = server.route(when.clone(), 7.to_string()).expect(..2);
+    assert_eq!(statuses(&server, ["http://b.test/a?q=x+y", "http://b.test:81/a?q=x"]).await, [404, 404]);
+    assert_eq!(fetch(&server, "http://b.test:81/a?q=x+y").await.unwrap().1, "7");
+    assert_eq!(server.received(when)[0].param("q").unwrap(), "x y");
+    server.verify();
+    fetch(&server, "http://b.test:81/a?q=x+y").await.unwrap();
+    assert!(panic_of(|| server.verify()).contains("expected 0 to 1, got 2"));
+    route.expect(2);
+}
+
 #[test]
 fn a_bad_pattern_says_how_to_write_one() {
     assert!(panic_of(|| When::new("GET cart")).contains("\"GET /path\""));

@@ -23,6 +23,8 @@ async fn following_the_links_finds_exactly_the_known_answer() {
         }
         assert_eq!(seen, shop.pages().chain(["/cart".into()]).collect());
 
+        assert_eq!(shop.pages().count(), shop.listings() + shop.products().count());
+
         for product in shop.products() {
             let page = fetch(&server, &product.path).await.unwrap().1;
             let title = between(&page, "<h1>", "</h1>").next().unwrap();
