@@ -2,10 +2,11 @@
 
 use std::task::{Context, Poll};
 
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, header::ACCEPT};
 use reqwest::{ClientBuilder, redirect};
 use tower::Service;
 
+use super::exchange::exchange;
 use crate::{Body, Error, ErrorKind, credentials, error::causes, future::BoxFuture};
 
 /// A reqwest client as the bottom of a stack.
@@ -27,7 +28,8 @@ impl Reqwest {
     /// Builds the client.
     ///
     /// # Errors
-    /// If reqwest cannot build it, or it has a default header that is a credential.
+    /// If reqwest cannot build it, it has a default header that is a credential, or this release of reqwest
+    /// does not show its default headers.
     pub fn new(builder: ClientBuilder) -> Result<Self, Error> {
         build(builder).map(|client| Self(Inner::Plain(client)))
     }
@@ -62,29 +64,42 @@ impl Reqwest {
 
 fn build(builder: ClientBuilder) -> Result<reqwest::Client, Error> {
     let client = builder.redirect(redirect::Policy::none()).build().map_err(explain)?;
-    let headers = default_headers(&client);
-    match headers.iter().find(|(name, value)| credentials::is_credential(name, value)) {
-        None => Ok(client),
-        Some((name, _)) => Err(Error::new(
-            ErrorKind::InvalidRequest,
-            format!(
-                "reqwest would send its default header {name} to every host; give it to DefaultHeadersLayer instead"
-            ),
-        )),
-    }
+    check_default_headers(&format!("{client:?}")).map(|()| client)
 }
 
-/// The names of a client's default headers, and which are sensitive. reqwest shows them only in `Debug`.
-fn default_headers(client: &reqwest::Client) -> HeaderMap {
-    let shown = format!("{client:?}");
-    let list = shown.split_once("default_headers: {").map_or("", |(_, list)| list);
-    let pieces: Vec<_> = list.split("\": ").collect();
-    let entries = pieces.windows(2).filter_map(|pair| {
-        let mut value = http::HeaderValue::from_static("");
-        value.set_sensitive(pair[1].starts_with("Sensitive"));
-        Some((pair[0].rsplit('"').next()?.parse().ok()?, value))
+/// reqwest can neither list nor clear a client's default headers, and shows them only in `Debug`. So that a
+/// change of that output refuses every client rather than passing a credential, it must name the `Accept` that
+/// each client has, and a value that we mark sensitive must be recognised.
+fn check_default_headers(client: &str) -> Result<(), Error> {
+    let headers = client.split_once("default_headers: ").map(|(_, map)| read_debug(map)).unwrap_or_default();
+    let probe = read_debug(&format!("{:?}", HeaderMap::from_iter([(ACCEPT, blank(true))])));
+    let understood = headers.contains_key(ACCEPT) && probe.values().any(HeaderValue::is_sensitive);
+    let message = match headers.iter().find(|(name, value)| credentials::is_credential(name, value)) {
+        None if understood => return Ok(()),
+        None => "this release of reqwest does not show its default headers, so a credential among them \
+                 could reach every host; use an earlier one"
+            .to_owned(),
+        Some((name, _)) => format!(
+            "reqwest would send its default header {name} to every host; give it to DefaultHeadersLayer instead"
+        ),
+    };
+    Err(Error::new(ErrorKind::InvalidRequest, message))
+}
+
+/// The names in a `HeaderMap`'s `Debug` output, and which are sensitive. No value can hide a name.
+fn read_debug(map: &str) -> HeaderMap {
+    let pieces = || map.split("\": ");
+    let entries = pieces().zip(pieces().skip(1)).filter_map(|(before, after)| {
+        let name: HeaderName = before.rsplit('"').next()?.parse().ok()?;
+        Some((name, blank(after.starts_with("Sensitive"))))
     });
-    entries.collect::<Vec<(http::HeaderName, _)>>().into_iter().collect()
+    entries.collect()
+}
+
+fn blank(sensitive: bool) -> HeaderValue {
+    let mut value = HeaderValue::from_static("");
+    value.set_sensitive(sensitive);
+    value
 }
 
 fn explain(error: reqwest::Error) -> Error {
@@ -114,6 +129,27 @@ impl<B: Into<Body>> Service<Request<B>> for Reqwest {
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let client = self.clone();
-        Box::pin(super::exchange(request.map(Into::into), |request| client.send(request)))
+        Box::pin(exchange(request.map(Into::into), |request| client.send(request)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::check_default_headers;
+
+    #[test]
+    fn debug_output_of_another_shape_refuses_the_client() {
+        check_default_headers(r#"Client { default_headers: {"accept": "*/*"} }"#).unwrap();
+        for other in [
+            "Client { .. }",
+            "Client { default_headers: {..} }",
+            r#"Client { headers: {"accept": "*/*"} }"#,
+            r#"Client { default_headers: [("accept", "*/*")] }"#,
+        ] {
+            assert!(
+                check_default_headers(other).unwrap_err().to_string().contains("does not show"),
+                "{other}"
+            );
+        }
     }
 }

@@ -14,6 +14,7 @@ use tokio::task::spawn_blocking;
 use tower::Service;
 use ureq::{Agent, BodyReader};
 
+use super::exchange::exchange;
 use crate::{Body, Error, ErrorKind, future::BoxFuture};
 
 /// A ureq agent as the bottom of a stack. Whatever its configuration, it follows no redirect and turns no
@@ -87,6 +88,6 @@ impl<B: Into<Body>> Service<Request<B>> for Ureq {
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let agent = self.clone();
-        Box::pin(super::exchange(request.map(Into::into), |request| agent.send(request)))
+        Box::pin(exchange(request.map(Into::into), |request| agent.send(request)))
     }
 }

@@ -58,7 +58,9 @@ async fn reqwest_follows_no_redirect_and_keeps_no_credential_of_its_own() {
     for (name, sensitive) in [("authorization", false), ("x-api-key", false), ("x-mine", true)] {
         let mut value = http::HeaderValue::from_static("hunter2");
         value.set_sensitive(sensitive);
-        let headers = [(http::HeaderName::from_static(name), value)].into_iter().collect();
+        // A value that ends in a backslash looks, in `Debug`, as if it went on.
+        let before = (http::header::FROM, http::HeaderValue::from_static("a\\"));
+        let headers = [before, (http::HeaderName::from_static(name), value)].into_iter().collect();
         let refusal = format!("{:?}", Reqwest::new(builder().default_headers(headers)).unwrap_err());
         assert!(
             refusal.contains(name) && refusal.contains("DefaultHeadersLayer") && !refusal.contains("hunter2")
@@ -106,4 +108,15 @@ async fn reqwest_middleware_sees_each_attempt() {
 async fn ureq_follows_no_redirect_of_its_own() {
     let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
     assert_works(polite(RetryLayer::new(), adapters::ureq::Ureq::new(agent))).await;
+}
+
+#[cfg(all(feature = "reqwest", feature = "ureq"))]
+#[tokio::test]
+async fn the_classifiers_know_the_errors_of_the_bare_clients() {
+    let server = Server::start();
+    let url = server.listen(Host::refusing()).url("/");
+    let error = reqwest::Client::builder().no_proxy().build().unwrap().get(&url).send().await.unwrap_err();
+    assert_eq!(adapters::reqwest::classify(&error), Some(ErrorKind::Connect));
+    let error = ureq::Agent::config_builder().proxy(None).build().new_agent().get(&url).call().unwrap_err();
+    assert_eq!(adapters::ureq::classify(&error), Some(ErrorKind::Connect));
 }
