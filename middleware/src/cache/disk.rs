@@ -2,6 +2,7 @@
 
 use std::{
     fs::{DirBuilder, File},
+    panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     sync::{Arc, mpsc},
     thread::JoinHandle,
@@ -31,7 +32,7 @@ pub(super) struct Disk {
 }
 
 struct Shared {
-    database: Database,
+    database: Guarded,
     directory: PathBuf,
     changes: Mutex<Changes>,
     /// Held during a commit; it keeps the first failure for `flush`.
@@ -55,7 +56,7 @@ impl Disk {
                 .caused_by(cause)
         };
         let shared = Arc::new(Shared {
-            database: open_database(directory).map_err(failed)?,
+            database: Guarded(Some(unless_damaged(|| open_database(directory)).map_err(failed)?)),
             directory: directory.to_owned(),
             changes: Mutex::default(),
             failure: Mutex::default(),
@@ -76,8 +77,10 @@ impl Disk {
             return Ok(change.clone());
         }
         drop(changes);
-        let records = self.shared.database.begin_read()?.open_table(RECORDS)?;
-        Ok(records.get(key)?.map(|record| Bytes::copy_from_slice(record.value())))
+        self.shared.database.with(|database| {
+            let records = database.begin_read()?.open_table(RECORDS)?;
+            Ok(records.get(key)?.map(|record| Bytes::copy_from_slice(record.value())))
+        })
     }
 
     pub(super) fn put(&self, key: Digest, record: Option<Bytes>) {
@@ -117,7 +120,7 @@ impl Shared {
             Arc::clone(&changes.committing)
         };
         if !group.is_empty()
-            && let Err(error) = self.write(&group)
+            && let Err(error) = self.database.with(|database| write(database, &group))
             && failure.is_none()
         {
             tracing::error!("cannot write the HTTP cache in {}: {error}", self.directory.display());
@@ -125,19 +128,39 @@ impl Shared {
         }
         self.changes.lock().committing = Arc::default();
     }
+}
 
-    fn write(&self, group: &Group) -> Result<(), BoxError> {
-        let transaction = self.database.begin_write()?;
-        let mut records = transaction.open_table(RECORDS)?;
-        for (key, record) in group {
-            match record {
-                Some(record) => records.insert(key, &record[..])?,
-                None => records.remove(key)?,
-            };
-        }
-        drop(records);
-        Ok(transaction.commit()?)
+/// A database that is only ever used, and closed, through [`unless_damaged`].
+struct Guarded(Option<Database>);
+
+impl Guarded {
+    fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, BoxError>) -> Result<T, BoxError> {
+        unless_damaged(|| work(self.0.as_ref().ok_or("it is closed")?))
     }
+}
+
+impl Drop for Guarded {
+    fn drop(&mut self) {
+        let _ = unless_damaged(|| Ok(self.0.take().map(drop)));
+    }
+}
+
+/// redb panics on a damaged page, and checking them all beforehand would read the whole file.
+fn unless_damaged<T>(work: impl FnOnce() -> Result<T, BoxError>) -> Result<T, BoxError> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("cache.redb is damaged; delete it".into()))
+}
+
+fn write(database: &Database, group: &Group) -> Result<(), BoxError> {
+    let transaction = database.begin_write()?;
+    let mut records = transaction.open_table(RECORDS)?;
+    for (key, record) in group {
+        match record {
+            Some(record) => records.insert(key, &record[..])?,
+            None => records.remove(key)?,
+        };
+    }
+    drop(records);
+    Ok(transaction.commit()?)
 }
 
 fn open_database(directory: &Path) -> Result<Database, BoxError> {
@@ -171,6 +194,21 @@ fn open_database(directory: &Path) -> Result<Database, BoxError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn whoever_adds_past_64_mib_unwritten_commits_it() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut disk = Disk::open(directory.path()).unwrap();
+        let (stop, writer) = disk.writer.take().unwrap();
+        drop(stop);
+        writer.join().unwrap();
+        let mebibyte = Bytes::from(vec![0; 1 << 20]);
+        (0..64).for_each(|_| disk.put([0; 32], Some(mebibyte.clone())));
+        assert_eq!(disk.shared.changes.lock().waiting.len(), 1);
+        disk.put([0; 32], Some("x".into()));
+        assert!(disk.shared.changes.lock().waiting.is_empty());
+        assert_eq!(disk.get(&[0; 32]).unwrap().unwrap(), "x");
+    }
 
     #[test]
     fn another_format_is_refused_by_its_number() {

@@ -117,14 +117,15 @@ impl Entry {
 
     /// Takes the headers of a 304, except those that describe a body (RFC 9111, section 3.2).
     pub(super) fn freshen(&mut self, newer: &HeaderMap) {
-        let mut newer = newer.clone();
-        for name in [header::CONTENT_LENGTH, header::CONTENT_ENCODING, header::TRANSFER_ENCODING] {
-            newer.remove(name);
-        }
-        for name in [header::AGE, header::DATE, header::SET_COOKIE] {
+        let of_body = [header::CONTENT_LENGTH, header::CONTENT_ENCODING, header::TRANSFER_ENCODING];
+        let taken = || newer.iter().filter(|(name, _)| !of_body.contains(name));
+        for name in taken().map(|(name, _)| name).chain(&[header::AGE, header::DATE, header::SET_COOKIE]) {
             self.headers.remove(name);
         }
-        self.headers.extend(newer);
+        for (name, value) in taken() {
+            // Two responses together can have more headers than a map holds.
+            let _ = self.headers.try_append(name, value.clone());
+        }
         self.stored = now();
     }
 }

@@ -26,6 +26,7 @@ pub(super) enum Lookup {
 }
 
 /// Stores the response for [`Cache`](super::Cache).
+#[doc(hidden)]
 pub struct Keep(Option<Box<Exchange>>);
 
 impl std::fmt::Debug for Keep {

@@ -41,8 +41,10 @@ use std::{
 use http::{Request, Response};
 use tower::{Layer, Service};
 
-pub use self::exchange::Keep;
-use self::{exchange::Lookup, store::Store};
+use self::{
+    exchange::{Keep, Lookup},
+    store::Store,
+};
 use crate::{
     BoxError, Error, FullBody, Replay,
     future::{Detour, Refusable},
@@ -111,7 +113,7 @@ impl CacheLayer {
         Self::in_memory(256 << 20)
     }
 
-    /// A cache of so many bytes in memory, in which the oldest entries make way.
+    /// A cache of so many bytes in memory, in which the oldest entries make way. A larger entry is not kept.
     pub fn in_memory(bytes: usize) -> Self {
         Self::with_store(Store::in_memory(bytes))
     }
@@ -119,8 +121,11 @@ impl CacheLayer {
     /// A cache in `directory`, which is made if it is missing, for its owner alone. Entries are written in
     /// groups, twice a second; a crash loses only the last group.
     ///
+    /// An entry is read on the caller's thread, and with over 64 MiB unwritten the caller waits for the disk.
+    /// So keep the directory on a local disk.
+    ///
     /// # Errors
-    /// If it cannot be written, is in use by another process, or has another format.
+    /// If it cannot be written, is in use by another process, is damaged, or has another format.
     #[cfg(feature = "cache-redb")]
     pub fn open(directory: impl AsRef<std::path::Path>) -> Result<Self, Error> {
         disk::Disk::open(directory.as_ref()).map(Store::Disk).map(Self::with_store)

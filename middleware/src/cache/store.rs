@@ -83,3 +83,22 @@ impl std::fmt::Debug for Store {
         f.debug_struct("Store").finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_holds_256_mib_and_then_the_oldest_record_goes() {
+        let (layer, half) = (crate::cache::CacheLayer::new(), Bytes::from(vec![0; 128 << 20]));
+        let store = &layer.0.store;
+        let held = || [0, 1, 2].map(|key| store.get(&[key; 32]).unwrap().is_some());
+        store.put([0; 32], Some(half.clone()));
+        store.put([1; 32], Some(half));
+        assert_eq!(held(), [true, true, false]);
+        store.put([2; 32], Some(vec![0; (256 << 20) + 1].into()));
+        assert_eq!(held(), [true, true, false]);
+        store.put([2; 32], Some("x".into()));
+        assert_eq!(held(), [false, true, true]);
+    }
+}

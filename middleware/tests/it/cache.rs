@@ -101,6 +101,15 @@ async fn dont_cache_neither_reads_nor_writes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_ignored_scheme_passes_the_cache_by() {
+    let (server, stack) = with(CacheLayer::new().ignore_schemes(["HTTP"]));
+    server.route("/page", counting(&[]));
+    for (scheme, expected) in [("http", "1"), ("http", "2"), ("https", "3"), ("https", "3")] {
+        assert_eq!(stack.get(format!("{scheme}://a.test/page")).await.text(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn nothing_doubtful_is_kept() {
     let bad_trailer = Reply::text("x")
         .compress(tower_crawl_testserver::Coding::Gzip)
@@ -230,6 +239,17 @@ async fn a_stale_entry_is_revalidated() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_304_may_bring_more_headers_than_the_entry_can_take() {
+    let (server, stack) = with(rfc());
+    let reply = |status: u16, rest| {
+        let lines: String = (0..13_000).map(|n| format!("h{status}-{n}: v\r\n")).collect();
+        Reply::raw(format!("HTTP/1.1 {status}\r\nETag: 1\r\n{lines}{rest}"))
+    };
+    server.route("/page", [reply(200, "Content-Length: 2\r\n\r\nok"), reply(304, "\r\n")]).expect(2);
+    assert_eq!([stack.get(PAGE).await.text(), stack.get(PAGE).await.text()], ["ok", "ok"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stale_entry_stands_in_for_a_failure_unless_it_must_be_revalidated() {
     for failure in [Reply::status(500), Reply::hang_up()] {
         for control in ["", "must-revalidate"] {
@@ -306,4 +326,28 @@ async fn a_damaged_entry_is_a_miss_and_a_damaged_file_is_an_error() {
     }
     std::fs::write(&file, "something else entirely".repeat(100)).unwrap();
     assert_eq!(CacheLayer::open(folder.path()).unwrap_err().kind(), ErrorKind::Io);
+}
+
+#[cfg(feature = "cache-redb")]
+#[tokio::test(start_paused = true)]
+async fn a_file_that_is_cut_or_has_a_damaged_block_is_refused_or_misses() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("cache.redb");
+    let run = async || {
+        let (server, stack) = with(CacheLayer::open(folder.path())?);
+        server.route("/page", "page");
+        assert_eq!(stack.get(PAGE).await.text(), "page");
+        Ok::<_, Error>(())
+    };
+    run().await.unwrap();
+    let sound = std::fs::read(&file).unwrap();
+    let used = (0..sound.len()).step_by(4096).filter(|at| sound[*at] != 0);
+    for at in used {
+        let mut damaged = sound.clone();
+        damaged[at..at + 4096].fill(0);
+        for bytes in [&damaged, &sound[..at]] {
+            std::fs::write(&file, bytes).unwrap();
+            assert!(run().await.err().is_none_or(|error| error.kind() == ErrorKind::Io));
+        }
+    }
 }
