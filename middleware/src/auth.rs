@@ -100,6 +100,10 @@ impl AuthLayer {
         if !urls::is_http(&url) {
             return Ok(());
         }
+        if let Some(Credentials { scope: Scope::FirstOrigin(first), .. }) = self.0.as_deref() {
+            // Even if this request brings its own credentials, or its redirect would choose the origin.
+            first.get_or_init(|| urls::origin(&url).into_owned());
+        }
         let own = request.extensions().get().map(|meta| own_credentials(meta, &url)).transpose()?.flatten();
         let in_url = || {
             urls::userinfo(&url).map(|(user, password)| (credentials::basic(&user, &password, false), true))
@@ -142,16 +146,14 @@ fn own_credentials(meta: &Meta, url: &Url) -> Result<Option<(HeaderValue, bool)>
 fn is_in_domain(url: &Url, domain: &str) -> bool {
     // Parsing drops a default port, which the domain may spell out.
     let spelled_out = || Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?));
-    urls::is_within(&url[Position::BeforeHost..Position::AfterPort], domain)
-        || spelled_out().is_some_and(|host| urls::is_within(&host, domain))
+    let covers = |host: &str| !domain.is_empty() && urls::is_within(host, domain);
+    covers(&url[Position::BeforeHost..Position::AfterPort]) || spelled_out().is_some_and(|host| covers(&host))
 }
 
 impl Scope {
     fn covers(&self, url: &Url) -> bool {
         match self {
-            Self::FirstOrigin(first) => {
-                *first.get_or_init(|| urls::origin(url).into_owned()) == urls::origin(url)
-            }
+            Self::FirstOrigin(first) => first.get().is_some_and(|first| *first == urls::origin(url)),
             Self::Domain(domain) => is_in_domain(url, domain),
             Self::Everywhere => true,
         }

@@ -134,6 +134,7 @@ async fn the_layers_credentials_need_the_same_host_and_port() {
         ("a.test:443", "https://a.test/", true),
         ("a.test", "http://nota.test/", false),
         ("a.test", "http://a.test.b.test/", false),
+        ("", "http://a.test./", false),
     ] {
         let server = Server::in_memory();
         server.route("*", "ok");
@@ -157,6 +158,26 @@ async fn credentials_without_a_domain_stay_on_the_first_origin() {
         stack.get(url).await.unwrap();
     }
     assert_eq!(sent(&server, "*", "authorization"), ["Basic Ym9iOnB3", "-", "-", "Basic Ym9iOnB3"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_request_with_its_own_login_does_not_leave_the_layers_to_its_redirect() {
+    let server = Server::in_memory();
+    server.route("/away", Reply::redirect(302, "https://b.test/"));
+    server.route("/", "ok");
+    let stack = Layers { auth: AuthLayer::basic("bob", "pw"), ..Layers::default() }.in_memory(&server);
+    stack.get("https://u:p@a.test/away").await.and(stack.get("https://a.test/").await).unwrap();
+    assert_eq!(sent(&server, "*", "authorization"), ["Basic dTpw", "-", "Basic Ym9iOnB3"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn credentials_go_everywhere_if_the_user_says_so() {
+    let server = Server::in_memory();
+    server.route("/", "ok");
+    let stack =
+        Layers { auth: AuthLayer::basic_everywhere("u", "p"), ..Layers::default() }.in_memory(&server);
+    stack.all([get("https://a.test/"), get("http://b.test/")]).await;
+    assert_eq!(sent(&server, "*", "authorization"), ["Basic dTpw"; 2]);
 }
 
 #[tokio::test]
