@@ -70,6 +70,9 @@ struct Config {
     known: Arc<Mutex<Known>>,
 }
 
+/// Past this many origins, half are forgotten, and fetched again if they are needed.
+const MOST_ORIGINS: usize = 100_000;
+
 type Known = HashMap<String, Arc<OnceCell<Answer>>>;
 
 struct Answer {
@@ -126,8 +129,6 @@ impl Config {
         &self,
         request: &mut Request<B>,
     ) -> Result<Option<(Arc<Url>, Arc<OnceCell<Answer>>)>, Error> {
-        /// Past this many origins, half are forgotten, and fetched again if they are needed.
-        const MOST_ORIGINS: usize = 100_000;
         Trip::enter(request, Owner::Robots).must_precede(
             Owner::Robots,
             &[Owner::Slot],
@@ -145,7 +146,8 @@ impl Config {
         let cell =
             origins.get(&*origin).filter(|cell| cell.get().is_none_or(holds)).cloned().unwrap_or_else(|| {
                 if origins.len() >= MOST_ORIGINS {
-                    origins.retain(|_, cell| !cell.initialized() || fastrand::bool());
+                    // One that a request holds may be on its way.
+                    origins.retain(|_, cell| Arc::strong_count(cell) > 1 || fastrand::bool());
                 }
                 Arc::clone(origins.entry(origin.into_owned()).insert_entry(Arc::default()).get())
             });
@@ -298,5 +300,22 @@ where
             exempt => exempt.map(drop),
         };
         Detour::Direct { future: Refusable::call(&mut self.inner, request, verdict) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_100_000_origins_about_half_are_forgotten() {
+        let RobotsLayer(config) = RobotsLayer::new();
+        config.known.lock().extend((1..100_000).map(|n| (n.to_string(), Arc::default())));
+        let known_after = |url| {
+            config.lookup(&mut crate::get(url).unwrap()).unwrap();
+            config.known.lock().len()
+        };
+        assert_eq!(known_after("http://a.test/"), 100_000);
+        assert!((45_000..55_000).contains(&known_after("http://b.test/")));
     }
 }

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
+use percent_encoding::percent_encode_byte;
 use url::{Position, Url};
 
 use crate::urls;
 
 /// What lies past this is ignored. The RFC asks for at least 500 KiB.
 pub(super) const MOST_BYTES: usize = 2 << 20;
+/// In seconds: far beyond any real wait, and small enough to add to any instant.
+const LONGEST_DELAY: f64 = 1e9;
 
 /// A parsed robots.txt.
 #[derive(Debug, Default)]
@@ -40,9 +43,10 @@ struct Rule {
 }
 
 impl RobotsTxt {
-    /// Reads any bytes; lines that mean nothing are skipped.
+    /// Reads any bytes; lines that mean nothing, or end past 2 MiB, are skipped.
     pub fn parse(bytes: &[u8]) -> Self {
-        let bytes = &bytes[..bytes.len().min(MOST_BYTES)];
+        // The byte after the limit shows whether the last line ends there.
+        let (is_cut, bytes) = (bytes.len() > MOST_BYTES, &bytes[..bytes.len().min(MOST_BYTES + 1)]);
         let text = encoding_rs::Encoding::for_bom(bytes).map(|(encoding, _)| encoding.decode(bytes).0);
         let bytes = text.as_deref().map_or(bytes, str::as_bytes);
         // Some files start with only part of a byte-order mark.
@@ -50,7 +54,12 @@ impl RobotsTxt {
         let (mut robots, mut in_rules) = (Self::default(), true);
         // A `Crawl-delay` ends no group, but it is meant only for the agents named just above it.
         let (mut named, mut delay) = (Vec::new(), None);
-        for (field, value) in bytes.split(|byte| matches!(byte, b'\n' | b'\r')).filter_map(field) {
+        let mut lines = bytes.split(|byte| matches!(byte, b'\n' | b'\r'));
+        if is_cut {
+            // The start of a rule would cover more than the whole of it.
+            lines.next_back();
+        }
+        for (field, value) in lines.filter_map(field) {
             let text = || String::from_utf8_lossy(value);
             match (&field[..], robots.groups.last_mut()) {
                 (b"useragent", _) => {
@@ -75,11 +84,9 @@ impl RobotsTxt {
                     group.add(value, field == b"allow");
                 }
                 (b"crawldelay", Some(_)) => {
-                    delay = text()
-                        .parse()
-                        .ok()
-                        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-                        .or(delay);
+                    let seconds = text().parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
+                    delay =
+                        seconds.map(|seconds| Duration::from_secs_f64(seconds.min(LONGEST_DELAY))).or(delay);
                 }
                 (b"sitemap", _) if !value.is_empty() => robots.sitemaps.push(text().into_owned()),
                 _ => {}
@@ -115,8 +122,9 @@ impl RobotsTxt {
     pub(super) fn judge(&self, user_agent: &str, url: &Url) -> (bool, Option<Duration>) {
         let Some(agent) = self.agent(user_agent) else { return (true, None) };
         let target = &url[Position::BeforePath..Position::AfterQuery];
-        let respelled =
-            target.bytes().any(|byte| matches!(byte, b'%' | b'*' | b'$' | b' ' | b'"' | b'<' | b'>'));
+        let respelled = target.bytes().any(|byte| {
+            matches!(byte, b'%' | b'*' | b'$' | b' ' | b'"' | b'<' | b'>') || is_escaped_by_parsing(byte)
+        });
         let respelled =
             respelled.then(|| normalize(target.as_bytes()).replace('*', "%2A").replace('$', "%24"));
         let target = respelled.as_deref().unwrap_or(target);
@@ -158,9 +166,18 @@ fn field(line: &[u8]) -> Option<(Vec<u8>, &[u8])> {
     Some((name.collect(), line[at + 1..].trim_ascii()))
 }
 
+/// Parsing a URL escapes these in its path or its query, so a rule must match them in either spelling.
+fn is_escaped_by_parsing(byte: u8) -> bool {
+    matches!(byte, b'{' | b'}' | b'|' | b'^' | b'`' | b'\\' | b'\'')
+}
+
 fn normalize(path: &[u8]) -> String {
     let mut text = String::with_capacity(path.len());
-    urls::push_normalized(&mut text, path);
+    for piece in path.split_inclusive(|byte| is_escaped_by_parsing(*byte)) {
+        let last = piece.last().filter(|byte| is_escaped_by_parsing(**byte));
+        urls::push_normalized(&mut text, &piece[..piece.len() - usize::from(last.is_some())]);
+        text.extend(last.copied().map(percent_encode_byte));
+    }
     text
 }
 

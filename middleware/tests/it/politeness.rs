@@ -172,3 +172,30 @@ fn a_pattern_built_to_backtrack_is_answered() {
     let url = |end| Url::parse(&format!("http://a.test/{}{end}", "a".repeat(4000))).unwrap();
     assert!(robots.allows("bot", &url("")) && !robots.allows("bot", &url("b")));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_matches_a_character_that_is_escaped_on_the_way() {
+    for (raw, escaped) in [("|", "%7c"), ("{", "%7B"), ("}", "%7D"), ("^", "%5E"), ("`", "%60"), ("'", "%27")]
+    {
+        for rule in [raw, escaped] {
+            let (server, stack) = obeying();
+            server.route("/robots.txt", Reply::text(format!("User-agent: *\nDisallow: /*a{rule}b")));
+            for target in [format!("a{raw}b"), format!("?a{raw}b"), format!("a{escaped}b")] {
+                assert!(stack.get(format!("http://a.test/{target}")).await.is_err(), "{rule} {target}");
+            }
+            assert_eq!(stack.get("http://a.test/ab").await.text(), "ok");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_retries_and_the_longest_delay_of_robots_txt_can_be_set() {
+    let server = Server::in_memory();
+    server.route("/robots.txt", Reply::status(503).times(3).then("User-agent: *\nCrawl-delay: 9"));
+    server.route("/", "ok");
+    let robots = RobotsLayer::new().retry(RetryLayer::new().times(3)).max_crawl_delay(seconds(2));
+    let stack = Layers { robots: Some(robots), ..Layers::default() }.in_memory(&server);
+    stack.all([get("http://a.test/"), get("http://a.test/")]).await;
+    let times = arrivals(&server, "/");
+    assert_eq!(times[1] - times[0], 2);
+}
