@@ -146,6 +146,7 @@ where
 }
 
 /// Adjusts the delay for [`AutoThrottle`].
+#[doc(hidden)]
 #[derive(Debug)]
 pub struct Adjust {
     config: AutoThrottleLayer,

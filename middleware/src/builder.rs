@@ -86,7 +86,7 @@ pub trait CrawlBuilderExt<L>: Into<ServiceBuilder<L>> {
         self.into().layer(domains)
     }
 
-    /// Adds [`ProxyLayer`](crate::proxy::ProxyLayer).
+    /// Adds [`ProxyLayer`](crate::proxy::ProxyLayer), which follows the environment's variables.
     #[cfg(feature = "proxy")]
     fn proxy(self) -> ServiceBuilder<Stack<crate::proxy::ProxyLayer, L>> {
         self.into().layer(crate::proxy::ProxyLayer::from_env())

@@ -61,8 +61,6 @@ pub mod future;
 pub mod meta;
 #[cfg(feature = "url")]
 pub mod route;
-#[cfg(feature = "url")]
-pub mod scheme;
 pub mod stats;
 #[cfg(feature = "url")]
 pub mod urls;
@@ -81,6 +79,8 @@ mod jitter;
 #[cfg(feature = "url")]
 mod limits;
 mod retry_after;
+#[cfg(any(feature = "ftp", feature = "local"))]
+mod scheme;
 #[cfg(feature = "url")]
 mod source;
 #[cfg(any(feature = "client", feature = "ftp"))]
@@ -95,5 +95,7 @@ pub use erase::{Erased, erase};
 pub use error::{BoxError, Classifier, Error, ErrorKind};
 pub use ext::{RequestExt, ResponseExt};
 pub use meta::{Key, Meta};
+#[cfg(any(feature = "ftp", feature = "local"))]
+pub use scheme::SchemeBody;
 #[cfg(feature = "url")]
 pub use {ext::get, source::Source, url::Url};

@@ -269,6 +269,7 @@ where
 }
 
 /// Gives the response its `s3:` URL back, for [`S3`].
+#[doc(hidden)]
 pub struct Restore(Option<Arc<Url>>);
 
 impl std::fmt::Debug for Restore {

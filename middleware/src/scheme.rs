@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The future of a layer that answers some schemes itself.
-pub type SchemeFuture<F, R> = Detour<Refusable<F, PassedOn>, Result<Response<SchemeBody<R>>, Error>>;
+pub(crate) type SchemeFuture<F, R> = Detour<Refusable<F, PassedOn>, Result<Response<SchemeBody<R>>, Error>>;
 
 /// Answers a request for one of `schemes` with the future that `answer` gives, and passes others on.
 #[inline]
@@ -56,12 +56,13 @@ where
         tracing::debug!(scheme = url.scheme(), status = response.status().as_u16(), "answered");
         response.extensions_mut().get_or_insert_with(|| Arrival { public: address::looks_public(&url), url });
         meta.inspect(|meta| ext::attach(&mut response, meta));
-        Ok(response.map(|body| SchemeBody::Own { body }))
+        Ok(response.map(|body| SchemeBody { kind: Kind::Own { body } }))
     };
     Detour::Boxed { future: Box::pin(future) }
 }
 
 /// Wraps the body of a response that the service beneath gave.
+#[doc(hidden)]
 #[derive(Debug)]
 pub struct PassedOn;
 
@@ -70,16 +71,23 @@ impl<B> After<B> for PassedOn {
 
     #[inline]
     fn after(self, result: Result<Response<B>, Error>) -> Result<Response<SchemeBody<B>>, Error> {
-        Ok(result?.map(|body| SchemeBody::Inner { body }))
+        Ok(result?.map(|body| SchemeBody { kind: Kind::Inner { body } }))
     }
 }
 
 pin_project! {
-    /// The body that a layer gave itself, or that of the service beneath it.
+    /// The body that `LocalLayer` or `FtpLayer` gave itself, or that of the service beneath it.
+    #[derive(Debug)]
+    pub struct SchemeBody<B> {
+        #[pin]
+        kind: Kind<B>,
+    }
+}
+
+pin_project! {
     #[project = Projection]
     #[derive(Debug)]
-    #[allow(missing_docs)]
-    pub enum SchemeBody<B> {
+    enum Kind<B> {
         Own { #[pin] body: Body },
         Inner { #[pin] body: B },
     }
@@ -91,23 +99,23 @@ impl<B: http_body::Body<Error: Into<BoxError>>> http_body::Body for SchemeBody<B
 
     #[inline]
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        match self.project() {
+        match self.project().kind.project() {
             Projection::Own { body } => poll_bytes(body, cx),
             Projection::Inner { body } => poll_bytes(body, cx),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        match self {
-            Self::Own { body } => body.is_end_stream(),
-            Self::Inner { body } => body.is_end_stream(),
+        match &self.kind {
+            Kind::Own { body } => body.is_end_stream(),
+            Kind::Inner { body } => body.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        match self {
-            Self::Own { body } => body.size_hint(),
-            Self::Inner { body } => body.size_hint(),
+        match &self.kind {
+            Kind::Own { body } => body.size_hint(),
+            Kind::Inner { body } => body.size_hint(),
         }
     }
 }

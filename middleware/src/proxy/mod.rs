@@ -22,6 +22,7 @@
 //! # Ok(()) }
 //! ```
 
+mod environment;
 mod pool;
 
 use std::{
@@ -31,11 +32,11 @@ use std::{
 };
 
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, header::PROXY_AUTHORIZATION};
-use hyper_util::client::proxy::matcher::Matcher;
 use serde::{Deserialize, Serialize};
 use tower::{Layer, Service};
 use url::Url;
 
+use self::environment::Environment;
 pub use self::pool::ProxyPool;
 use crate::{
     BoxError, Error, ErrorKind, Meta, RequestExt, credentials,
@@ -76,19 +77,6 @@ pub struct ProxyLayer {
     utf8: bool,
 }
 
-struct Environment {
-    /// The proxies for http, https and ftp, as the variables have them.
-    proxies: [Option<String>; 3],
-    /// Asked only whether `no_proxy` exempts a host.
-    matcher: Matcher,
-}
-
-impl std::fmt::Debug for Environment {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Environment").finish_non_exhaustive()
-    }
-}
-
 impl ProxyLayer {
     /// Requests go direct unless they name a proxy.
     pub fn new() -> Self {
@@ -102,25 +90,7 @@ impl ProxyLayer {
 
     /// As [`from_env`](Self::from_env), with the variables that `lookup` gives.
     pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Self {
-        // Under CGI, a client's `Proxy` header arrives as HTTP_PROXY.
-        let trusted = |name: &String| name != "HTTP_PROXY" || lookup("REQUEST_METHOD").is_none();
-        let variable = |name: &str| {
-            let value = [name.to_owned(), name.to_uppercase()]
-                .into_iter()
-                .filter(trusted)
-                .find_map(|name| lookup(&name));
-            value.filter(|value| !value.trim().is_empty())
-        };
-        let proxies = ["http_proxy", "https_proxy", "ftp_proxy"]
-            .map(|name| variable(name).or_else(|| variable("all_proxy")));
-        let environment = proxies.iter().any(Option::is_some).then(|| {
-            let matcher = Matcher::builder()
-                .all("http://proxy")
-                .no(variable("no_proxy").unwrap_or_default())
-                .build_lossy();
-            Arc::new(Environment { proxies, matcher })
-        });
-        Self { environment, ..Self::default() }
+        Self { environment: Environment::read(lookup).map(Arc::new), ..Self::default() }
     }
 
     /// Requests that name no proxy use this pool, and none may go direct.
@@ -166,23 +136,17 @@ impl ProxyLayer {
             }
             (Some(None), None) => None,
             (None, Some(pool)) => {
-                let (pool, host, chosen) = (
-                    Arc::clone(pool),
-                    url.host_str().unwrap_or_default().to_owned(),
-                    meta.get(CookieJarName)?,
-                );
-                let (chosen, pool_session) = pool.choose(&host, chosen);
-                let proxy = with_login(
-                    pool.proxies[chosen].url.clone(),
-                    pool.proxies[chosen].credentials.clone(),
-                    self.utf8,
-                );
+                let (pool, host) = (Arc::clone(pool), url.host_str().unwrap_or_default().to_owned());
+                let (chosen, pool_session) = pool.choose(&host, meta.get(CookieJarName)?);
+                let ProxyServer { url, credentials, .. } = &pool.proxies[chosen];
+                let proxy = with_login(url.clone(), credentials.clone(), self.utf8);
                 meta.on_blame(Box::new(move |_| pool.rest_for(chosen, host)));
                 session = pool_session;
                 Some(proxy)
             }
             (None, None) => {
-                self.for_environment(request.uri()).map(|text| parse(text, self.utf8)).transpose()?
+                let text = self.environment.as_ref().and_then(|it| it.proxy_for(request.uri()));
+                text.map(|text| parse(text, self.utf8)).transpose()?
             }
         };
         let Some(mut proxy) = proxy else {
@@ -198,17 +162,6 @@ impl ProxyLayer {
         let route = &mut Trip::of(request).route;
         (route.proxy, route.session) = (Some(Arc::new(proxy)), session);
         Ok(Watch(Some(meta)))
-    }
-
-    fn for_environment(&self, uri: &http::Uri) -> Option<&str> {
-        let environment = self.environment.as_ref()?;
-        let scheme =
-            ["http", "https", "ftp"].into_iter().position(|scheme| Some(scheme) == uri.scheme_str())?;
-        let proxy = environment.proxies[scheme].as_deref()?;
-        // The matcher knows only HTTP.
-        let host =
-            http::Uri::builder().scheme("http").authority(uri.authority()?.clone()).path_and_query("/");
-        environment.matcher.intercept(&host.build().ok()?).map(|_| proxy)
     }
 
     /// Records the proxy in `meta` without its credentials, and gives it those that were kept for it.
@@ -314,6 +267,7 @@ where
 }
 
 /// Notices a failure for [`Proxied`], even with no retry layer above.
+#[doc(hidden)]
 #[derive(Debug)]
 pub struct Watch(Option<Meta>);
 

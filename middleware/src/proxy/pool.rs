@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, route::ProxyServer};
 /// Proxies that take turns. One that fails, or gets a block page, rests for that host.
 #[derive(Clone, Debug)]
 pub struct ProxyPool {
-    pub(super) proxies: Vec<Arc<ProxyServer>>,
+    pub(super) proxies: Vec<ProxyServer>,
     rest: Duration,
     pin_jars: bool,
     state: Arc<Mutex<State>>,
@@ -37,10 +37,8 @@ impl ProxyPool {
     /// # Errors
     /// If there are none, or one is not such a URL.
     pub fn new<U: AsRef<str>>(urls: impl IntoIterator<Item = U>) -> Result<Self, Error> {
-        let proxies = urls
-            .into_iter()
-            .map(|url| super::parse(url.as_ref(), false).map(Arc::new))
-            .collect::<Result<Vec<_>, _>>()?;
+        let proxies =
+            urls.into_iter().map(|url| super::parse(url.as_ref(), false)).collect::<Result<Vec<_>, _>>()?;
         if proxies.is_empty() {
             return Err(Error::new(ErrorKind::InvalidRequest, "the proxy pool is empty"));
         }

@@ -151,3 +151,13 @@ async fn damage_anywhere_in_a_stream_ends_the_request() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_layer_that_is_off_offers_and_decodes_nothing() {
+    let server = Server::in_memory();
+    server.route("/", Reply::ok().header("Content-Encoding", "gzip").body(Gzip.encode("tea")));
+    let off = tower_crawl_middleware::decompression::DecompressionLayer::new().enabled(false);
+    let stack = ServiceBuilder::new().read_body().layer(off).service(server.service());
+    assert_eq!(stack.oneshot(get("http://a.test/")).await.unwrap().body().0, Gzip.encode("tea"));
+    server.assert_one("/").assert_no_header("accept-encoding");
+}

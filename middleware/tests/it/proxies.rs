@@ -207,3 +207,13 @@ async fn a_pinned_jar_keeps_its_proxy_unless_that_rests() {
     }
     assert_eq!(used(&server), ["p1", "p2", "p1", "p2", "p1", "p2", "p2"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_login_is_sent_in_latin_1_unless_utf_8_is_asked_for() {
+    for (utf8, expected) in [(false, "Basic 6Tpw"), (true, "Basic w6k6cA==")] {
+        let proxy = ProxyLayer::new().utf8_credentials(utf8);
+        let (server, stack) = three_proxies(Layers { proxy, ..Layers::default() });
+        stack.send(by("é:p@p0.test:1", "https://a.test/")).await.unwrap();
+        assert_eq!(sent(&server, "CONNECT *", "proxy-authorization"), [expected]);
+    }
+}
