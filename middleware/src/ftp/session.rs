@@ -88,7 +88,8 @@ impl Transfer {
                 })
             });
         if !self.passive {
-            ftp = ftp.active_mode(Duration::from_secs(60));
+            // The attempt's own deadline limits the wait for the server to connect.
+            ftp = ftp.active_mode(Duration::MAX);
         } else if server.is_ipv6() {
             ftp.set_mode(Mode::ExtendedPassive);
         }

@@ -130,24 +130,30 @@ async fn a_large_file_arrives_in_either_mode_and_within_the_size_limit() {
     for passive in [true, false] {
         assert!(stack.send(request(json!({"ftp_passive": passive}))).await.text() == content);
     }
-    assert_eq!((ftp.arguments("PASV").len(), ftp.arguments("PORT").len()), (1, 1));
+    let active = self::stack(Layers { ftp: FtpLayer::new().passive(false), ..Layers::default() });
+    active.get(ftp.url("a.txt")).await.unwrap();
+    assert_eq!((ftp.arguments("PASV").len(), ftp.arguments("PORT").len()), (1, 2));
 
     let file = ftp.root.path().join("saved/copy");
     for keys in [json!({}), json!({"ftp_local_filename": file})] {
         assert_eq!(
-            stack.send(request(keys).keys(json!({"download_maxsize": 1000}))).await.kind(),
+            stack.send(request(keys).keys(json!({"download_maxsize": 999_999}))).await.kind(),
             ErrorKind::TooLarge
         );
     }
     assert!(!file.exists());
-    assert_eq!(stack.send(request(json!({"ftp_local_filename": file}))).await.text(), file.to_str().unwrap());
+    assert_eq!(
+        stack.send(request(json!({"ftp_local_filename": file, "download_maxsize": 1_000_000}))).await.text(),
+        file.to_str().unwrap()
+    );
     assert!(std::fs::read_to_string(file).unwrap() == content);
 }
 
 #[tokio::test]
-async fn a_missing_file_is_a_404_and_other_failures_are_retried() {
+async fn a_missing_file_or_a_directory_is_a_404_and_other_failures_are_retried() {
     for (ftp, path, status, retries) in [
         (Ftp::start(), "missing", Some(404), json!(null)),
+        (Ftp::start(), "", Some(404), json!(null)),
         (Ftp::rewriting("230 ", "530 "), "a.txt", Some(503), json!(2)),
         (Ftp::rewriting("226 ", "426 "), "a.txt", None, json!(2)),
     ] {
@@ -179,6 +185,10 @@ async fn a_request_that_could_inject_a_command_or_dodge_a_proxy_is_not_sent() {
     let proxy = ProxyLayer::from_variables(|name| (name == "all_proxy").then(|| proxy.clone()));
     assert!(
         stack(Layers { proxy, ..Layers::default() }).get(ftp.url("a.txt")).await.message().contains("proxy")
+    );
+    assert_eq!(
+        plain.get(ftp.url("a.txt").replace("ftp:", "ftps:")).await.kind(),
+        ErrorKind::UnsupportedScheme
     );
     server.route("/", "ok");
     let page = plain.get(server.url("/")).await.unwrap();
