@@ -66,6 +66,9 @@ async fn named_jars_are_independent_and_can_be_forked() {
     }
     assert_eq!(sent(&server, "/", "cookie"), ["who=nobody", "who=one", "-", "who=one; more=yes"]);
     assert_eq!(jars.get(()).iter().map(|cookie| &cookie.value[..]).collect::<Vec<_>>(), [b"nobody"]);
+    let revision = jars.revision();
+    jars.remove(1);
+    assert!(jars.get(1).iter().next().is_none() && jars.revision() > revision);
 }
 
 #[tokio::test(start_paused = true)]

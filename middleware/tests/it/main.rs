@@ -10,6 +10,7 @@ mod cookies;
 #[cfg(feature = "ftp")]
 mod ftp;
 mod keys;
+mod limits;
 #[cfg(any(feature = "hyper-util", feature = "reqwest", feature = "ureq"))]
 mod other_clients;
 mod politeness;

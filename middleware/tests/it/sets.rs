@@ -3,12 +3,7 @@
 use std::{path::PathBuf, time::SystemTime};
 
 use serde_json::Value;
-use tower_crawl_middleware::{
-    Url,
-    cookies::{Jar, parse_date},
-    robots::RobotsTxt,
-    urls,
-};
+use tower_crawl_middleware::{Url, cookies::Jar, robots::RobotsTxt, urls};
 
 use crate::support::seconds;
 
@@ -63,14 +58,21 @@ fn cookies() {
 fn cookie_dates() {
     let cases = [cases("cookies/dates-examples.json"), cases("cookies/dates-bsd-examples.json")].concat();
     assert_eq!(cases.len(), 70);
+    let url = Url::parse("http://a.test/").unwrap();
+    // The expiry of the cookie, unless that has passed by 1970.
+    let read = |date: &str| {
+        let mut jar = Jar::new();
+        jar.store(&url, format!("a=1; Expires={}", date.replace(';', " ")), SystemTime::UNIX_EPOCH);
+        jar.iter().next().map(|cookie| cookie.expires)
+    };
     let failed = cases.iter().filter(|case| {
-        let read = parse_date(case["test"].as_str().unwrap());
-        // The formatter starts at 1970.
-        let shown = read.map(|time| (time >= SystemTime::UNIX_EPOCH).then(|| httpdate::fmt_http_date(time)));
-        match (shown, case["expected"].as_str()) {
-            (Some(Some(shown)), Some(expected)) => shown != expected,
-            (_, expected) => read != expected.map(|expected| parse_date(expected).unwrap()),
-        }
+        let unix = |date| {
+            let time = httpdate::parse_http_date(date).ok()?;
+            Some(time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs() as i64)
+                .filter(|unix| *unix > 0)
+        };
+        let expected = case["expected"].as_str().map_or(Some(None), |date| unix(date).map(Some));
+        read(case["test"].as_str().unwrap()) != expected
     });
     assert_only_overruled("dates", failed.map(|case| case["test"].to_string()).collect());
 }
