@@ -3,6 +3,8 @@
 
 #[cfg(feature = "job-dir")]
 mod dir;
+#[cfg(any(feature = "job-dir", feature = "redis"))]
+mod durable;
 mod keeper;
 #[cfg(any(feature = "job-dir", feature = "redis"))]
 mod record;

@@ -8,11 +8,10 @@ use redb::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::folder;
 use crate::{
     BoxError, Fingerprint,
     frontier::Rank,
-    job::{Status, record},
+    job::{Status, durable, record},
 };
 
 type Fallible<T = ()> = Result<T, BoxError>;
@@ -71,7 +70,7 @@ pub(super) struct Database(redb::Database);
 impl Database {
     pub(super) fn open(path: &Path) -> Fallible<Self> {
         if !path.exists() {
-            folder::replace(path, |draft| {
+            durable::replace(path, |draft| {
                 Self(redb::Database::create(draft)?).commit(&Changes::default(), &[], &[]).map(drop)
             })?;
         }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, Write},
+    io,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BoxError, Error, Fingerprint,
-    job::{Name, Status},
+    job::{Name, Status, durable},
 };
 
 /// It covers every file in the directory.
@@ -47,16 +47,12 @@ impl Folder {
         let lock = lock(&root.join(LOCK))?;
         if !check_label(root, name)? {
             let label = Label { version: VERSION, spider: name.spider.clone() };
-            replace(&root.join(LABEL), |draft| {
-                let mut file = File::create(draft)?;
-                file.write_all(&serde_json::to_vec(&label)?)?;
-                Ok(file.sync_data()?)
-            })?;
+            durable::write(&root.join(LABEL), &serde_json::to_vec(&label)?)?;
         }
         let run = run_folder(root, name);
         fs::create_dir_all(&run)?;
         make_private(&run)?;
-        sync_folder(root)?;
+        durable::sync_folder(root)?;
         let folder = Self { root: root.to_owned(), run, _lock: lock };
         if folder.run.join(STATUS).exists() && !folder.database().exists() {
             return Err(format!("{} has been removed", folder.database().display()).into());
@@ -98,18 +94,6 @@ pub(super) fn status(root: &Path, name: &Name) -> Result<Status, BoxError> {
         Ok(()) => Status { queued: status.queued + status.leased, leased: 0, ..status },
         Err(_) => status,
     })
-}
-
-/// Has `write` make a file under another name, which then takes the place of `path` in one durable step.
-pub(super) fn replace(
-    path: &Path,
-    write: impl FnOnce(&Path) -> Result<(), BoxError>,
-) -> Result<(), BoxError> {
-    let draft = path.with_extension("draft");
-    File::create(&draft)?;
-    write(&draft)?;
-    fs::rename(draft, path)?;
-    Ok(path.parent().map_or(Ok(()), sync_folder)?)
 }
 
 /// Waits a little, for a process that is exiting or only reading the status.
@@ -158,8 +142,4 @@ fn make_private(_folder: &Path) -> io::Result<()> {
     #[cfg(unix)]
     fs::set_permissions(_folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
     Ok(())
-}
-
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }

@@ -4,12 +4,11 @@
 //! machine or a container does not.
 
 use std::{
-    fs,
-    io::{self, Write},
+    fs, io,
     path::{Path, PathBuf},
 };
 
-use crate::{Feed, Fingerprint};
+use crate::{BoxError, Feed, Fingerprint, job::durable};
 
 pub(super) struct Markers {
     paths: Vec<PathBuf>,
@@ -46,17 +45,10 @@ impl Markers {
         Ok(found)
     }
 
-    pub(super) fn write(&self, mark: Mark) -> io::Result<()> {
+    pub(super) fn write(&self, mark: Mark) -> Result<(), BoxError> {
         for path in &self.paths {
-            let (draft, folder) = (path.with_extension("draft"), path.parent().unwrap_or(path));
-            fs::create_dir_all(folder)?;
-            let mut file = fs::File::create(&draft)?;
-            file.write_all(self.text(mark).as_bytes())?;
-            file.sync_data()?;
-            fs::rename(draft, path)?;
-            if cfg!(unix) {
-                fs::File::open(folder)?.sync_all()?;
-            }
+            fs::create_dir_all(path.parent().unwrap_or(path))?;
+            durable::write(path, self.text(mark).as_bytes())?;
         }
         Ok(())
     }

@@ -140,7 +140,7 @@ fn random_name() -> String {
     format!("{:016x}", RandomState::new().hash_one(0))
 }
 
-fn marker_failed(cause: std::io::Error) -> Error {
+fn marker_failed(cause: impl std::fmt::Display) -> Error {
     Error::job("cannot keep the job's marker beside its feed", cause)
 }
 
