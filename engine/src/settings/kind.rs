@@ -2,14 +2,19 @@
 
 use serde_json::{Number, Value};
 
+/// As seconds it is 31 years, which can still be added to the clock.
+const GREATEST_NUMBER: f64 = 1e9;
+
 /// What a setting may hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Bool,
     /// A whole number in this range.
     Whole(i64, i64),
-    /// A number, 0 or more.
+    /// A number from 0 to [`GREATEST_NUMBER`].
     Number,
+    /// Any finite number.
+    Real,
     Text,
     /// Text or null.
     MaybeText,
@@ -27,7 +32,8 @@ impl Kind {
     pub(super) fn of(default: &Value) -> Self {
         match default {
             Value::Bool(_) => Self::Bool,
-            Value::Number(number) if number.is_i64() => Self::Whole(i64::MIN, i64::MAX),
+            Value::Number(number) if !number.is_f64() => Self::Whole(i64::MIN, i64::MAX),
+            Value::Number(_) => Self::Real,
             Value::String(_) => Self::Text,
             Value::Object(_) => Self::Object,
             Value::Array(list) if list.iter().all(Value::is_string) => Self::Texts,
@@ -69,9 +75,10 @@ impl Kind {
                 (least..=most).contains(&whole).then(|| whole.into())
             }
             (Self::Number, value) => {
-                Number::from_f64(number(&value).filter(|number| (0.0..=1e9).contains(number))?)
+                Number::from_f64(number(&value).filter(|number| (0.0..=GREATEST_NUMBER).contains(number))?)
                     .map(Value::Number)
             }
+            (Self::Real, value) => number(&value).map(Value::from),
             (Self::Text | Self::MaybeText, value) => text(&value).map(Value::String),
             (Self::Texts | Self::MaybeTexts | Self::Statuses, value) => {
                 let each = if self == Self::Statuses { Self::Whole(100, 999) } else { Self::Text };
@@ -106,7 +113,8 @@ impl Kind {
             Self::Whole(i64::MIN, _) => "a whole number".into(),
             Self::Whole(least, i64::MAX) => format!("a whole number, {least} or more"),
             Self::Whole(least, most) => format!("a whole number from {least} to {most}"),
-            Self::Number => "a number, 0 or more".into(),
+            Self::Number => format!("a number from 0 to {GREATEST_NUMBER}"),
+            Self::Real => "a number".into(),
             Self::Text | Self::MaybeText => "text".into(),
             Self::Texts | Self::MaybeTexts => "a list, such as a,b".into(),
             Self::Statuses => "a list of statuses, such as 403,404".into(),

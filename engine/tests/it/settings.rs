@@ -35,8 +35,8 @@ fn a_mistake_names_its_cause_and_no_secret() {
         ("DOWNLOAD_TIMEOUTT", "5", "did you mean DOWNLOAD_TIMEOUT?"),
         ("ITEM_PIPELINES", "{}", "Crawler::pipeline"),
         ("CONCURRENT_REQUESTS", "0", "from 1 to 100000, not 0"),
-        ("DOWNLOAD_DELAY", "-1", "0 or more"),
-        ("DOWNLOAD_DELAY", "NaN", "0 or more"),
+        ("DOWNLOAD_DELAY", "-1", "from 0 to"),
+        ("DOWNLOAD_DELAY", "NaN", "from 0 to"),
         ("RETRY_TIMES", "1.5", "whole number"),
         ("DEFAULT_REQUEST_HEADERS", "Authorization: hunter2", "JSON object"),
     ] {
@@ -54,6 +54,10 @@ fn defaults_are_valid_and_own_settings_are_typed_and_masked() {
     }
     settings.register("SHOP_PAGES", 3, "How many pages.");
     settings.register("SHOP_TOKEN", "", "The API's token.");
+    settings.register("SHOP_MARGIN", 0.5, "What is added to each price.");
+    assert!(settings.set_text("SHOP_MARGIN", "much").is_err() && !settings.is_set("SHOP_MARGIN"));
+    settings.set_text("SHOP_MARGIN", "-.25").unwrap();
+    assert_eq!(settings.get::<f64>("SHOP_MARGIN").unwrap(), -0.25);
     settings.set_text("SHOP_TOKEN", "hunter2").unwrap();
     assert!(settings.set_text("SHOP_PAGES", "many").is_err());
     assert_eq!(settings.get::<u32>("SHOP_PAGES").unwrap(), 3);
