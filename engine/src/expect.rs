@@ -58,7 +58,8 @@ impl Expect {
     }
 
     /// The fields that it has a share for.
-    pub fn fields(&self) -> impl Iterator<Item = &str> {
+    #[cfg(feature = "spider-file")]
+    pub(crate) fn fields(&self) -> impl Iterator<Item = &str> {
         self.fields.keys().map(String::as_str)
     }
 

@@ -17,6 +17,7 @@ const LONGEST_HEAD: usize = 1 << 20;
 
 /// How a page's text is parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Markup {
     /// As a browser parses HTML.
     Html,

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use super::query::MAX_NESTING;
-
 /// What a parser objects to, and at which byte.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Mistake {
@@ -16,8 +14,8 @@ impl Mistake {
         Self { offset, message: message.into() }
     }
 
-    pub(super) fn too_deep(offset: usize) -> Self {
-        Self::new(offset, format!("nested more than {MAX_NESTING} deep"))
+    pub(super) fn too_deep(offset: usize, most: usize) -> Self {
+        Self::new(offset, format!("nested more than {most} deep"))
     }
 
     pub(super) fn at(self, offset: usize) -> Self {

@@ -153,7 +153,7 @@ impl<'a> Links<'a> {
     }
 
     /// The URL that the links are relative to.
-    pub fn base_url(&self) -> &'a Arc<Url> {
+    pub(crate) fn base_url(&self) -> &'a Arc<Url> {
         self.page.base_url()
     }
 }

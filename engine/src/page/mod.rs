@@ -23,10 +23,12 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use bytestring::ByteString;
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::UTF_8;
 use http::header::CONTENT_TYPE;
 use http::{Extensions, HeaderMap, HeaderValue, Response, StatusCode};
 use url::Url;
+
+pub use encoding_rs::Encoding;
 
 pub use self::content::Markup;
 pub use self::data::{DataError, JsonPath, OpenGraph, parse_js};
@@ -39,7 +41,8 @@ pub use self::selection::{Node, Selection, find_all};
 pub use self::sitemap::{Sitemap, SitemapEntry, SitemapError};
 use self::tree::{MAX_MARKUP, Tree};
 #[cfg(feature = "spider-file")]
-pub(crate) use self::xpath::normalize_space;
+pub(crate) use self::{selection::extract, sitemap::parse_date, xpath::normalize_space};
+use crate::middleware::urls;
 
 /// A response with its URL. Its text is decoded, and its tree built, on first use.
 ///
@@ -57,12 +60,9 @@ pub struct Page {
 impl Page {
     /// Wraps a response whose body has been read and decompressed. `url` is where it came from in
     /// the end, after any redirects. Its fragment is dropped.
-    pub fn new(mut url: Arc<Url>, response: Response<Bytes>) -> Self {
-        if url.fragment().is_some() {
-            Arc::make_mut(&mut url).set_fragment(None);
-        }
+    pub fn new(url: Arc<Url>, response: Response<Bytes>) -> Self {
         Self {
-            url,
+            url: without_fragment(url),
             response,
             markup: OnceLock::new(),
             text: OnceLock::new(),
@@ -113,7 +113,7 @@ impl Page {
     /// The same page at another URL.
     #[must_use]
     pub fn with_url(self, url: Url) -> Self {
-        Self { url: Arc::new(url), links: OnceLock::new(), ..self }
+        Self { url: without_fragment(Arc::new(url)), links: OnceLock::new(), ..self }
     }
 
     /// The same page parsed as `markup`, whatever its `Content-Type` says.
@@ -150,7 +150,7 @@ impl Page {
         self.response.extensions()
     }
 
-    /// The response's extensions, to change.
+    /// The response's extensions, to change. A test can put the request's [`Meta`](crate::Meta) there.
     pub fn extensions_mut(&mut self) -> &mut Extensions {
         self.response.extensions_mut()
     }
@@ -158,11 +158,6 @@ impl Page {
     /// The body's bytes.
     pub fn body(&self) -> &Bytes {
         self.response.body()
-    }
-
-    /// Gives the response back.
-    pub fn into_response(self) -> Response<Bytes> {
-        self.response
     }
 
     /// The body as text, without a byte-order mark. Valid UTF-8 is not copied.
@@ -237,6 +232,13 @@ impl Page {
     }
 }
 
+fn without_fragment(mut url: Arc<Url>) -> Arc<Url> {
+    if url.fragment().is_some() {
+        Arc::make_mut(&mut url).set_fragment(None);
+    }
+    url
+}
+
 impl Clone for Page {
     /// Shares the body and the text. The tree is built again if the clone needs it.
     fn clone(&self) -> Self {
@@ -251,10 +253,8 @@ impl Clone for Page {
 
 impl fmt::Debug for Page {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut url = Url::clone(&self.url);
-        let _ = url.set_password(None);
-        let mut page = f.debug_struct("Page");
-        page.field("url", &url.as_str())
+        f.debug_struct("Page")
+            .field("url", &urls::printable(&self.url))
             .field("status", &self.status())
             .field("bytes", &self.body().len())
             .finish()

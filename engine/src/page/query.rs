@@ -12,8 +12,6 @@ use super::error::{Mistake, QueryError};
 use super::tree::Tree;
 use super::xpath::{self, Evaluator, Program};
 
-/// How deep brackets may nest in an expression.
-pub(super) const MAX_NESTING: usize = 48;
 /// How many expressions of each language a thread keeps compiled.
 const CACHED: usize = 512;
 
@@ -188,6 +186,7 @@ impl Bindings {
 
 /// The value of an XPath variable.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Scalar {
     /// Text.
     String(String),

@@ -276,7 +276,7 @@ impl<'a> Node<'a> {
     /// What a regular expression finds in [`get`](Self::get): the groups of every match, or the
     /// matches themselves if it has no groups, or just the first group named `extract`.
     pub fn re(&self, pattern: &str) -> Result<Vec<String>, QueryError> {
-        Ok(extract(&*regex(pattern)?, &self.get(), usize::MAX))
+        find_all(pattern, &self.get())
     }
 
     /// The first string that [`re`](Self::re) would give.
@@ -291,11 +291,12 @@ impl<'a> Node<'a> {
 }
 
 /// What a regular expression finds in any text, as [`Node::re`] finds it.
-pub fn find_all(regex: &Regex, text: &str) -> Vec<String> {
-    extract(regex, text, usize::MAX)
+pub fn find_all(pattern: &str, text: &str) -> Result<Vec<String>, QueryError> {
+    Ok(extract(&*regex(pattern)?, text, usize::MAX))
 }
 
-fn extract(regex: &Regex, text: &str, matches: usize) -> Vec<String> {
+/// What the first so many `matches` give.
+pub(crate) fn extract(regex: &Regex, text: &str, matches: usize) -> Vec<String> {
     if regex.capture_names().any(|name| name == Some("extract")) {
         return Vec::from_iter(
             regex.captures(text).and_then(|groups| Some(groups.name("extract")?.as_str().into())),

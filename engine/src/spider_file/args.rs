@@ -45,7 +45,8 @@ impl<'a> Args<'a> {
             Value::Object(table) => table.values_mut().try_for_each(|value| self.json(value)),
             Value::String(template) => {
                 let name = template.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
-                let default = name.and_then(|name| self.defaults.get(name)).filter(|it| !it.0.is_string());
+                let default =
+                    name.and_then(|name| self.defaults.get(name.trim())).filter(|it| !it.0.is_string());
                 let text = self.text(template)?;
                 *value = match default {
                     None => text.into(),
@@ -81,7 +82,7 @@ impl<'a> Args<'a> {
         let (mut filled, mut rest) = (String::new(), template);
         while let Some((before, after)) = rest.split_once("${") {
             filled.push_str(before);
-            if filled.ends_with('$') && before.ends_with('$') {
+            if before.ends_with('$') {
                 filled.push('{');
                 rest = after;
                 continue;

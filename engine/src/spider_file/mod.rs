@@ -21,9 +21,10 @@
 
 mod args;
 mod item;
-mod lists;
+mod lines;
 mod paging;
 mod request;
+mod request_list;
 mod schema;
 mod selector;
 mod source;
@@ -31,6 +32,7 @@ mod spider;
 mod stages;
 mod starts;
 mod tally;
+mod url_list;
 
 use std::path::{Path, PathBuf};
 
@@ -41,8 +43,8 @@ use self::{
 };
 pub use self::{
     item::Item,
-    lists::{json_lines, url_list},
     request::RequestSpec,
+    request_list::load_requests,
     spider::FileSpider,
     stages::register_settings,
     tally::{FieldTally, RuleTally},

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::{args::Args, schema::SelectorSpec};
 use crate::{
-    BoxError, Meta, Page, Result,
-    page::{JsonPath, Node, Query, Selection, find_all, normalize_space},
+    BoxError, IntoTarget, Meta, Page, Result, Target,
+    page::{JsonPath, Node, Query, Selection, extract, normalize_space},
 };
 
 pub(super) struct Selector {
@@ -79,10 +79,10 @@ impl<'a> Reading<'a> {
 
 impl Path {
     fn new(path: &str) -> Result<Self> {
-        Ok(Self {
-            compiled: JsonPath::new(path.trim())?,
-            is_singular: !path.contains(['*', '?']) && !path.contains("..") && !has_range(path),
-        })
+        let mut outside_quotes = path.split(['\'', '"']).step_by(2);
+        let is_singular =
+            !outside_quotes.any(|part| part.contains(['*', '?', ':', ',']) || part.contains(".."));
+        Ok(Self { compiled: JsonPath::new(path.trim())?, is_singular })
     }
 
     fn select<'a>(&self, value: &'a Value, spread: bool) -> Vec<&'a Value> {
@@ -91,11 +91,6 @@ impl Path {
             found => found.to_vec(),
         }
     }
-}
-
-/// Whether a path has a slice or a union, outside its quoted names.
-fn has_range(path: &str) -> bool {
-    path.split(['\'', '"']).step_by(2).any(|outside| outside.contains([':', ',']))
 }
 
 impl Selector {
@@ -210,10 +205,10 @@ impl Selector {
     fn read(&self, node: &Node<'_>) -> String {
         match (self.text, self.absolute && self.re.is_none()) {
             (true, _) => node.text(),
-            (_, true) if !node.attrs().is_empty() => {
-                node.attr("href").or_else(|| node.attr("src")).unwrap_or_default()
-            }
-            (_, true) => Some(node.get()).filter(|text| !text.starts_with('<')).unwrap_or_default(),
+            (_, true) => match node.into_target() {
+                Target::Text(href) => href,
+                _ => String::new(),
+            },
             _ => node.get(),
         }
     }
@@ -225,7 +220,7 @@ impl Selector {
             false => Some(Value::String(text)),
         };
         match &self.re {
-            Some(re) => values.extend(find_all(re, &text).into_iter().filter_map(finish)),
+            Some(re) => values.extend(extract(re, &text, usize::MAX).into_iter().filter_map(finish)),
             None => values.extend(finish(text)),
         }
     }

@@ -12,14 +12,15 @@ use super::{
     schema::{SitemapsSpec, text_of, texts},
     source::Source,
     spider::{Visit, Wanted},
-    url_list,
+    url_list::url_list,
 };
-use crate::{Crawler, Error, Request, Result, Sitemaps, Url, middleware::urls};
+use crate::{Crawler, Error, Request, Result, Sitemaps, Url, middleware::urls, page::parse_date};
 
 pub(super) struct Starts {
     requests: Vec<Request<Visit>>,
     specs: Vec<(Url, RequestSpec)>,
     sitemaps: Option<Sitemaps<Visit>>,
+    alternates: bool,
     list: Option<PathBuf>,
 }
 
@@ -47,7 +48,8 @@ impl Starts {
                 "it has nowhere to start; give start_urls, start_urls_file, [[requests]] or [sitemaps]";
             return Err(source.error(None, cause));
         }
-        Ok(Self { requests, specs, sitemaps, list })
+        let alternates = schema.sitemaps.as_ref().is_some_and(|spec| spec.get_ref().alternates);
+        Ok(Self { requests, specs, sitemaps, alternates, list })
     }
 
     /// The file's `[[requests]]`, each with its URL.
@@ -63,13 +65,14 @@ impl Starts {
         let mut crawler = crawler.requests(self.requests);
         if let Some(sitemaps) = self.sitemaps {
             crawler = crawler.sitemaps(sitemaps.filter(move |entry| {
-                let mut listed = std::iter::once(&entry.loc).chain(&entry.alternates);
+                let alternates = entry.alternates.iter().filter(|_| self.alternates);
+                let mut listed = std::iter::once(&entry.loc).chain(alternates);
                 entry.is_sitemap
                     || listed.any(|url| Url::parse(url).map_or(true, |url| wanted.rule(&url).is_some()))
             }));
         }
         Ok(match self.list {
-            Some(path) => crawler.request_stream(url_list(path)?.map_ok(|url| Request::get(url, None))),
+            Some(path) => crawler.request_stream(url_list(&path)?.map_ok(|url| Request::get(url, None))),
             None => crawler,
         })
     }
@@ -92,10 +95,8 @@ fn sitemaps(
         .try_fold(sitemaps, |sitemaps, pattern| source.check(&pattern, sitemaps.follow(pattern.get_ref())))?;
     let Some(since) = &spec.since else { return Ok(sitemaps) };
     let text = source.check(since, args.text(&text_of(&since.get_ref().0)))?;
-    let civil = || jiff::tz::TimeZone::UTC.to_timestamp(text.trim().parse().ok()?).ok();
-    let time =
-        text.trim().parse::<jiff::Timestamp>().ok().or_else(civil).and_then(|time| time.try_into().ok());
-    let time = time.ok_or_else(|| format!("`since` must be a date such as 2025-01-31, not {text:?}"));
+    let time = parse_date(text.trim())
+        .ok_or_else(|| format!("`since` must be a date such as 2025-01-31, not {text:?}"));
     Ok(sitemaps.since(source.check(since, time)?))
 }
 

@@ -88,3 +88,31 @@ fn a_request_file_reads_the_same_however_it_is_saved() {
     world.exec(&["fetch", "--requests", "r.jsonl"]).exits(1).says("r.jsonl:3: unknown field `uri`");
     world.server.assert_received("/never", 0);
 }
+
+#[test]
+fn a_url_list_may_have_100_lines_of_titles() {
+    let world = World::new();
+    world.server.route("/a", "ok");
+    let run = |titles: usize| {
+        world.write("list.txt", &("Our shops\n".repeat(titles) + "SITE/a"));
+        world.run(FROM_LIST, &["-a", "list=list.txt"])
+    };
+    assert_eq!(run(100).column("url"), json!([world.server.url("/a")]));
+    run(101).exits(1).says("list.txt:101: over 100 lines come before any URL");
+}
+
+/// A file that passes the limit fails at its first byte, which spares the test from parsing all of it.
+#[test]
+fn a_spider_file_or_a_line_of_requests_may_have_64_mib() {
+    let world = World::new();
+    for (past, spider, requests) in [
+        (0, "big:1: ", "big:1: expected value"),
+        (1, "big: it is over 64 MiB", "big:1: the line is over 64 MiB"),
+    ] {
+        let text = "?".repeat((64 << 20) + past);
+        fs::write(world.path("big"), format!("\0{}", &text[1..])).unwrap();
+        world.exec(&["run", "big"]).exits(1).says(spider);
+        fs::write(world.path("big"), text + "\r\n").unwrap();
+        world.exec(&["fetch", "--requests", "big"]).exits(1).says(requests);
+    }
+}

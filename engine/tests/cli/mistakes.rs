@@ -56,7 +56,9 @@ fn a_bad_output_stops_the_run_before_it_starts() {
     run(&["--stats", "items.jsonl/stats.json"]).exits(1).says("cannot write items.jsonl/stats.json");
     run(&["--report", "items.jsonl"]).exits(1).says("another output");
     run(&["--stats", "spider.toml"]).exits(1).says("also to be read");
-    run(&["-s", "LOG_LEVEL=loud"]).exits(1).says("LOG_LEVEL must be");
+    run(&["-s", "LOG_LEVEL=loud"]).exits(1).says("LOG_LEVEL is \"loud\": expected DEBUG");
+    world.write("tower-crawl.toml", "");
+    run(&["--stats", "tower-crawl.toml"]).exits(1).says("also to be read");
     run(&["-s", "DOWNLOAD_DELAY"]).exits(2);
     world
         .run("start_urls_file = 'urls.csv'\n[[rules]]", &["-O", "urls.csv"])

@@ -128,3 +128,20 @@ fn an_item_that_is_refused_can_be_replayed() {
     assert_eq!(world.exec(&["replay", letters, "-o", "-"]).column("url"), json!([world.server.url("/")]));
     assert!(!world.path(letters).exists());
 }
+
+#[test]
+fn an_empty_redis_url_does_not_hide_that_nothing_was_fetched() {
+    let world = World::new();
+    world.server.route("/", 404);
+    world.run(TITLES, &["-s", "REDIS_URL="]).exits(3).says("no page could be fetched");
+}
+
+#[test]
+fn the_log_level_is_a_name_in_any_case_or_a_number() {
+    let world = World::new();
+    world.server.route("/", Reply::html("<h1>Oak</h1>"));
+    for (level, has_summary) in [("info", true), ("20", true), (" Warn", false), ("CRITICAL", false)] {
+        let ran = world.run(TITLES, &["-s", &format!("LOG_LEVEL={level}")]);
+        assert_eq!(ran.exits(0).stderr.contains("Finished after"), has_summary, "{level}");
+    }
+}

@@ -40,7 +40,7 @@ fn reads_each_kind_of_field() {
     let html = r#"<base href="/b/"><meta property="og:title" content="Oak"><h1> Oak
         <b>desk</b></h1><p>Was $12.50, now $9</p><img src="i.png"><a href="x">1</a><a>2</a>
         <div itemscope itemtype="https://schema.org/Offer"><span itemprop="price">9</span></div>
-        <script type="application/ld+json">{"@type": "Product", "image": "p.png", "colors": ["a", "b"]}</script>
+        <script type="application/ld+json">{"@type": "Product", "image": "p.png", "colors?": ["a", "b"]}</script>
         <script>window.state = {stock: 3, note: ' a  b '}</script>"#;
     world.server.route("/page.rss", Reply::html(html));
     let spider = r#"
@@ -61,7 +61,7 @@ fn reads_each_kind_of_field() {
         og = { open_graph = "og:title" }
         micro = { microdata = "Offer", path = "$.price" }
         images = { json_ld = "Product", path = "$.image", all = true, absolute = true }
-        colors = { json_ld = "Product", path = "$.colors", all = true }
+        colors = { json_ld = "Product", path = "$['colors?']", all = true }
         stock = { script = "state", path = "$.stock" }
         note = { script = "state", path = "$.note", text = true }
         shelf = { meta = "shelf" }
@@ -222,7 +222,8 @@ fn takes_from_sitemaps_what_is_new_and_wanted() {
     let world = World::new();
     let index = "<sitemapindex><sitemap><loc>SITE/products.xml</loc></sitemap><sitemap><loc>SITE/blog.xml</loc></sitemap></sitemapindex>";
     let urls = "<urlset><url><loc>SITE/p/new</loc><lastmod>2025-02-01</lastmod></url>
-        <url><loc>SITE/p/old</loc><lastmod>2024-02-01</lastmod></url><url><loc>SITE/about</loc></url></urlset>";
+        <url><loc>SITE/p/old</loc><lastmod>2024-02-01</lastmod></url><url><loc>SITE/about</loc>
+        <link href='SITE/p/about'/></url></urlset>";
     world.server.route("/index.xml", Reply::text(world.fill(index)));
     world.server.route("/products.xml", Reply::text(world.fill(urls)));
     world.server.route("/p/*", Reply::html("<h1>New</h1>"));

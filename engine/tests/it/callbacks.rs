@@ -157,3 +157,17 @@ async fn the_fingerprint_can_be_replaced_and_the_output_wrapped() {
     collect(crawler.fingerprint(|request| Fingerprint::of(request.url().path()))).await;
     assert_eq!(paths(&server), ["/", "/a?1"]);
 }
+
+#[tokio::test]
+async fn a_saved_page_can_be_given_the_keys_of_its_request() {
+    use tower_crawl::{Meta, spider::Depth};
+
+    let (mut page, meta) = (Page::from_html("http://a.example/".parse().unwrap(), ""), Meta::new());
+    meta.set(Depth, 3);
+    page.extensions_mut().insert(meta);
+    let spider = tower_crawl::spider_fn(|_, out| {
+        out.item(out.meta().get(Depth)?);
+        Ok(())
+    });
+    assert_eq!(tower_crawl::spider::parse_page(&spider, page, ()).await.unwrap().items, [Some(3)]);
+}

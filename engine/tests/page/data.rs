@@ -114,6 +114,7 @@ fn microdata_nests_and_follows_references() {
         "name": "Oak desk", "title": "Oak desk", "made": "2020", "offers": {"price": "9.50"}, "sku": "7",
         "image": ["https://site.example/dir/a.jpg", "https://site.example/b.jpg"],
     });
+    assert_eq!(page.microdata_of("Product"), page.microdata());
     assert_eq!(page.microdata(), [expected]);
 }
 
@@ -123,5 +124,6 @@ fn open_graph_keeps_repeats() {
         "<meta property=og:image content=1><meta name=OG:Image content=2><meta name=description content=d>",
     );
     assert_eq!(page.open_graph().all("og:image").collect::<Vec<_>>(), ["1", "2"]);
+    assert_eq!(page.open_graph().iter().last(), Some(("og:image", "2")));
     assert_eq!(page.open_graph().get("description"), None);
 }

@@ -148,3 +148,9 @@ fn multipart_keeps_names_and_content_apart() {
     let clash = FormData::from_iter([("a", format!("\r\n--{boundary}--"))]).multipart();
     assert!(!clash.content_type.to_str().unwrap().contains(boundary));
 }
+
+#[test]
+fn a_form_of_ones_own_takes_a_charset() {
+    let latin1 = tower_crawl::page::Encoding::for_label(b"latin1").unwrap();
+    assert_eq!(FormData::new().field("q", "é中").charset(latin1).urlencoded().body, "q=%E9%26%2320013%3B");
+}

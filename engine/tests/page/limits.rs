@@ -67,39 +67,115 @@ fn reopened_formatting_cannot_multiply_a_page() {
 }
 
 #[test]
-fn attributes_past_the_cap_are_dropped() {
-    let attributes: String = (0..40_000).map(|index| format!(" a{index}=''")).collect();
-    assert_eq!(count(&html(&format!("<b{attributes}>")), "//@*"), 512);
-    assert_eq!(count(&Page::from_xml(url(), format!("<b{attributes}/>")), "//@*"), 512);
+fn elements_past_the_greatest_depth_are_closed_at_once() {
+    let depth = |page: Page| count(&page, "//text()/ancestor::*");
+    for (open, expected) in [(512, 512), (513, 512)] {
+        assert_eq!(depth(Page::from_xml(url(), "<a>".repeat(open) + "text")), expected);
+    }
+    // With `<html>` and `<body>`.
+    for (open, expected) in [(508, 510), (509, 510)] {
+        assert_eq!(depth(html(&("<div>".repeat(open) + "text"))), expected);
+    }
 }
 
 #[test]
-fn expressions_have_a_greatest_depth() {
-    let nested =
-        |open: &str, middle: &str, close: &str, depth| open.repeat(depth) + middle + &close.repeat(depth);
-    let page = html(&"<div>".repeat(60));
-    assert_eq!(count(&page, &nested("*[", "*", "]", 47)), 1);
-    assert_eq!(page.css(&nested(":not(", "div", ")", 20)).unwrap().len(), 60);
-    for error in [
-        Query::xpath(&nested("(", "1", ")", 100_000)).unwrap_err(),
-        Query::css(&nested(":not(", "a", ")", 100_000)).unwrap_err(),
-        JsonPath::new(&format!("$[?{}]", nested("(", "@", ")", 100_000))).unwrap_err(),
-    ] {
-        assert!(error.message().contains("nested more than"), "{error}");
+fn attributes_past_the_cap_are_dropped() {
+    for given in [512, 513, 40_000] {
+        let tag = format!("<b{}/>", (1..=given).map(|index| format!(" a{index}=''")).collect::<String>());
+        for page in [html(&tag), Page::from_xml(url(), &tag)] {
+            assert_eq!((count(&page, "//@*"), count(&page, "//@a512")), (512, 1));
+        }
     }
-    assert_eq!(page.xpath(&nested("1+", "--1", "", 50_000)).unwrap().get().unwrap(), "50001.0");
-    assert!(
-        Query::css(&"(".repeat(100_000)).is_err()
-            && Query::css(&format!("a[b={}", "[".repeat(100_000))).is_err()
-    );
-    assert!(parse_js(&"[".repeat(100_000)).unwrap_err().to_string().contains("nested more than"));
+}
+
+#[test]
+#[ignore = "needs half a gigabyte of memory"]
+fn markup_past_512_mib_is_not_parsed() {
+    let (last, past) = ("--><a href=last>", "<a href=past>");
+    let mut source = " ".repeat((512 << 20) - last.len());
+    source.replace_range(..4, "<!--");
+    source.extend([last, past]);
+    let page = Page::from_html(url(), source);
+    assert_eq!(page.links().map(|link| link.href().to_owned()).collect::<Vec<_>>(), ["last"]);
+}
+
+fn nested(open: &str, middle: &str, close: &str, depth: usize) -> String {
+    open.repeat(depth) + middle + &close.repeat(depth)
+}
+
+#[test]
+fn expressions_and_data_have_a_greatest_depth() {
+    type Read = fn(usize) -> tower_crawl::Result<usize>;
+    fn divs() -> Page {
+        html(&"<div>".repeat(60))
+    }
+    let cases: [(usize, &str, Read); 6] = [
+        (48, "nested more than 48 deep", |depth| Ok(divs().xpath(&nested("*[", "*", "]", depth))?.len())),
+        (16, "nested more than 16 deep", |depth| {
+            Ok(divs().css(&nested(":not(", ":enabled", ")", depth))?.len() + divs().css("body")?.len())
+        }),
+        (16, "nested more than 16 deep", |depth| {
+            Ok(divs().css(&format!("html{}", nested(":not(", "[*|\\'~=a i]", ")", depth - 1)))?.len())
+        }),
+        (8, "nested more than 8 deep", |depth| {
+            let path = JsonPath::new(&format!("$[?{}]", nested("(", "@", ")", depth - 1)))?;
+            Ok(path.select(&serde_json::json!([1])).len())
+        }),
+        (127, "nested more than 127 deep", |depth| {
+            Ok(parse_js(&nested("[", "1", "]", depth))?.as_array().unwrap().len())
+        }),
+        (127, "recursion limit", |depth| Ok(html(&nested("[", "1", "]", depth)).json_path("$[0]")?.len())),
+    ];
+    for (most, message, read) in cases {
+        assert_eq!(read(most).unwrap(), 1, "{message}");
+        for depth in [most + 1, 100_000] {
+            let error = read(depth).unwrap_err().to_string();
+            assert!(error.contains(message), "{error}");
+        }
+    }
+}
+
+#[test]
+fn long_expressions_do_not_overflow_the_stack() {
+    assert_eq!(html("").xpath(&nested("1+", "--1", "", 50_000)).unwrap().get().unwrap(), "50001.0");
+    for selector in ["(".repeat(100_000), format!("a[b={}", "[".repeat(100_000))] {
+        assert!(Query::css(&selector).is_err());
+    }
+}
+
+#[test]
+fn microdata_is_read_32_items_deep() {
+    for inner in [31, 32] {
+        let page = html(&format!("<div itemscope>{}", "<div itemscope itemprop=in>".repeat(inner)));
+        assert_eq!(page.microdata()[0].to_string().matches('{').count(), 32);
+    }
+}
+
+#[test]
+fn a_refresh_and_a_charset_are_looked_for_only_at_the_start() {
+    let ending_at = |end: usize, tag: &str| {
+        served("text/html", format!("<!--{}-->{tag}<p>", " ".repeat(end - 7 - tag.len())))
+    };
+    for past in [0, 1] {
+        let page = ending_at((16 << 10) + past, "<meta http-equiv=refresh content='0;/next'>");
+        assert_eq!(MetaRefresh::find(page.url(), page.headers(), page.body()).is_some(), past == 0);
+        assert_eq!(
+            ending_at((1 << 20) + past, "<meta charset=gbk>").encoding().name(),
+            ["GBK", "UTF-8"][past]
+        );
+    }
 }
 
 #[test]
 fn microdata_references_cannot_multiply_a_page() {
     let level = |n: usize| format!("<p id=i{n} itemscope itemprop='a b c' itemref='i{} i0'></p>", n + 1);
     let source = format!("<p itemscope itemref=i0></p>{}", (0..30).map(level).collect::<String>());
-    assert!(html(&source).microdata()[0].to_string().len() < 1000 * source.len());
+    assert!(html(&source).microdata()[0].to_string().len() < 64 * source.len());
+    for (names, is_whole) in [(64, true), (70, false)] {
+        let page =
+            html(&format!("<p itemscope><i itemprop='{}'>{}", "a ".repeat(names), "x".repeat(100_000)));
+        assert_eq!(page.microdata()[0]["a"].as_array().unwrap().len() == names, is_whole);
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use tower_crawl::page::{Bindings, Form, Links, Node, Page, Query, Selection, Sitemap};
+use tower_crawl::page::{Bindings, Form, Links, Node, Page, Query, Selection, Sitemap, find_all};
 
 use crate::{html, served, url};
 
@@ -56,6 +56,7 @@ fn regular_expressions_extract_as_in_parsel() {
     assert_eq!(values.re(r"(\d+)(?:\.(\d+))?").unwrap(), ["12", "50", "7", ""]);
     assert_eq!(values.re(r"(€)?(?P<extract>\d+)").unwrap(), ["12", "7"]);
     assert_eq!(values.re_first(r"^\d").unwrap().unwrap(), "7");
+    assert_eq!(find_all(r"(\d)x", "1x 2y 3x").unwrap(), ["1", "3"]);
     assert_eq!(values.re("a(?=b)").unwrap_err().offset(), 1);
 }
 
@@ -139,5 +140,7 @@ fn a_saved_page_is_read() {
     let page = Page::from_file(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")).unwrap();
     assert!(page.text().contains("[package]") && page.url().scheme() == "file");
     assert_eq!(page.with_url(url()).join("x").unwrap().as_str(), "https://site.example/dir/x");
+    let moved = html("").with_url("https://token@site.example/a#top".parse().unwrap());
+    assert!(moved.url().fragment().is_none() && !format!("{moved:?}").contains("token"));
     assert!(Page::from_file("no/such.html").unwrap_err().to_string().contains("no/such.html"));
 }

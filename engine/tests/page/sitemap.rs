@@ -122,6 +122,35 @@ fn hostile_input_is_stopped() {
 }
 
 #[test]
+fn each_limit_holds_at_its_edge() {
+    let outcome = |inside: String| {
+        let (found, error) = read(Sitemap::new(format!("<urlset>{inside}</urlset>").as_bytes()));
+        error.map_or(Ok(found.len()), |error| Err(error.to_string()))
+    };
+    let entry = |length| format!("<url><loc>{}</loc></url>", "a".repeat(length));
+    assert_eq!([64 << 10, (64 << 10) + 1].map(entry).map(outcome), [Ok(1), Ok(0)]);
+    let line = |length: usize| urls(format!("http://a\nhttp://{}", "a".repeat(length - 7))).len();
+    assert_eq!([64 << 10, (64 << 10) + 1].map(line), [2, 1]);
+
+    let [deepest, deeper] = [511, 512].map(|depth| outcome("<a>".repeat(depth) + &"</a>".repeat(depth)));
+    assert!(deepest == Ok(0) && deeper.unwrap_err().contains("more than 512 deep"));
+    // The length is checked after each block of 32 KiB.
+    let [longest, longer] = [8 << 20, (8 << 20) + (33 << 10)].map(|length| outcome("a".repeat(length)));
+    assert!(longest == Ok(0) && longer.unwrap_err().contains("over 8 MiB"));
+
+    for given in [1000, 1001] {
+        let xml = format!("<urlset><url><loc>a</loc>{}</url></urlset>", "<x:link href='b'/>".repeat(given));
+        assert_eq!(Sitemap::new(xml.as_bytes()).next().unwrap().unwrap().alternates.len(), 1000);
+    }
+
+    let (packed, size) = (gzip(URLSET.as_bytes()), URLSET.len() as u64);
+    assert!(read(Sitemap::new(&*packed).max_size(size)).1.is_none());
+    let error = read(Sitemap::new(&*packed).max_size(size - 1)).1.unwrap();
+    assert_eq!(error.to_string(), format!("the sitemap unpacks to more than {} bytes", size - 1));
+    assert!(format!("{:?}", Sitemap::new(&*packed)).contains(&format!("max_size: {}", 256 << 20)));
+}
+
+#[test]
 #[ignore = "needs $SHARED"]
 fn every_sample_gives_its_urls() {
     let files = ["crawler-commons", "trafilatura"]

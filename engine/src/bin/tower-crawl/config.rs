@@ -1,6 +1,6 @@
 //! Gathers the settings from their sources, and lists them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use tower_crawl::{
@@ -46,9 +46,7 @@ pub(crate) fn gather(
     );
     own_defaults.iter().try_for_each(|(name, value)| settings.set_text(name, value))?;
 
-    let beside = spider.map_or(SHARED_FILE.into(), |(path, _)| path.with_file_name(SHARED_FILE));
-    let is_shared = |path: &std::path::PathBuf| path.is_file() && spider.is_none_or(|(own, _)| own != path);
-    if let Some(shared) = args.shared.clone().or(Some(beside).filter(is_shared)) {
+    if let Some(shared) = shared_file(args, spider.map(|(path, _)| path)) {
         spider_file::load_settings(shared, &mut settings)?;
     }
     if let Some((_, file)) = spider {
@@ -57,6 +55,16 @@ pub(crate) fn gather(
     settings.set_from_env()?;
     args.given.iter().try_for_each(|(name, value)| settings.set_text(name, value))?;
     Ok(settings)
+}
+
+pub(crate) fn shared_file(args: &SettingArgs, spider: Option<&Path>) -> Option<PathBuf> {
+    let beside = spider.map_or(SHARED_FILE.into(), |path| path.with_file_name(SHARED_FILE));
+    args.shared.clone().or(Some(beside).filter(|path| path.is_file() && spider != Some(path)))
+}
+
+/// Whether a setting such as `REDIS_URL` names something. An empty variable does not.
+pub(crate) fn is_given(settings: &Settings, name: &str) -> bool {
+    settings.get::<String>(name).is_ok_and(|text| !text.is_empty())
 }
 
 impl BorrowedSettings {

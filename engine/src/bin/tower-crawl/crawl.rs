@@ -12,6 +12,7 @@ use tower_crawl::{
 
 use crate::{
     args::CrawlArgs,
+    config,
     exit::Exit,
     log, outputs,
     terminal::ReaderGone,
@@ -39,7 +40,8 @@ pub(crate) struct Job<'a> {
 
 impl Job<'_> {
     pub(crate) fn run<S: Spider>(self, mut crawler: Crawler<S>) -> Result<Exit> {
-        let Self { settings, args, spider, .. } = self;
+        let Self { settings, args, spider, mut inputs } = self;
+        inputs.extend(config::shared_file(&args.settings, spider.map(|(path, _)| path)));
         let (mut given, configured) = outputs::feeds(settings, &args.replace, &args.append)?;
         if given.is_empty() && configured.is_empty() {
             given = outputs::feeds(settings, &[], &["-".into()])?.0;
@@ -48,7 +50,7 @@ impl Job<'_> {
         let (names, only_stdout) =
             (feeds().map(Feed::name).collect::<Vec<_>>(), feeds().all(Feed::is_stdout));
         let extras: Vec<_> = args.stats.iter().chain(&args.report).map(PathBuf::as_path).collect();
-        outputs::check_distinct(&self.inputs, &names.iter().map(PathBuf::from).collect::<Vec<_>>(), &extras)?;
+        outputs::check_distinct(&inputs, &names.iter().map(PathBuf::from).collect::<Vec<_>>(), &extras)?;
         extras.iter().try_for_each(|path| outputs::check_writable(path))?;
 
         let control = crawler.control();

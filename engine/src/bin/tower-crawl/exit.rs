@@ -4,6 +4,8 @@ use std::process::ExitCode;
 
 use tower_crawl::{Ending, Report, Settings};
 
+use crate::config::is_given;
+
 /// Clap exits with 2 for a wrong command line.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {
@@ -21,7 +23,7 @@ impl Exit {
     /// `needs_pages` is false where a failed request is a result like any other.
     pub(crate) fn of(report: &Report, settings: &Settings, needs_pages: bool) -> Self {
         // One of many workers may find that the others have done it all.
-        let is_spare_worker = settings.get::<Option<String>>("REDIS_URL").is_ok_and(|url| url.is_some())
+        let is_spare_worker = is_given(settings, "REDIS_URL")
             && report.failures() <= report.stats.count("response_received_count");
         match report.ending {
             Ending::AlreadyFinished => Self::AlreadyFinished,

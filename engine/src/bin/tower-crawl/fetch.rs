@@ -11,7 +11,7 @@ use tower_crawl::{
     BoxError, Crawler, Failure, Out, Page, Request, Result, Settings, Spider, Target,
     middleware::{ErrorKind, urls},
     spider::{Call, Input},
-    spider_file::{RequestSpec, json_lines},
+    spider_file::{RequestSpec, load_requests},
 };
 
 use crate::{args::CrawlArgs, config, crawl::Job, exit::Exit, log};
@@ -32,7 +32,7 @@ pub(crate) fn run(urls: Vec<String>, requests: Option<PathBuf>, args: &CrawlArgs
     log::start(&settings)?;
     let mut crawler = crawler(settings.clone(), urls.into_iter().map(RequestSpec::get).collect());
     if let Some(path) = &requests {
-        crawler = crawler.request_stream(json_lines(path)?.map_ok(|spec| request(spec, None)));
+        crawler = crawler.request_stream(load_requests(path)?.map_ok(|spec| request(spec, None)));
     }
     Job { settings: &settings, args, spider: None, inputs: Vec::from_iter(requests) }.run(crawler)
 }

@@ -7,7 +7,7 @@ use std::{
 
 use indicatif::ProgressBar;
 use serde_json::{Map, Value, json};
-use tower_crawl::{Result, Settings};
+use tower_crawl::{Result, Settings, middleware::retry::LogLevel};
 use tracing::{
     Event, Level, Subscriber,
     field::{Field, Visit},
@@ -30,17 +30,13 @@ pub(crate) fn is_json() -> bool {
 
 pub(crate) fn start(settings: &Settings) -> Result {
     let name: String = settings.get("LOG_LEVEL")?;
-    let level = match &*name.trim().to_ascii_uppercase() {
-        "TRACE" => Level::TRACE,
-        "DEBUG" | "10" => Level::DEBUG,
-        "INFO" | "20" => Level::INFO,
-        "WARNING" | "WARN" | "30" => Level::WARN,
-        "ERROR" | "CRITICAL" | "40" | "50" => Level::ERROR,
-        _ => {
-            return Err(
-                format!("the setting LOG_LEVEL must be DEBUG, INFO, WARNING or ERROR, not {name:?}").into()
-            );
-        }
+    let given = name.trim().parse::<u64>().map_or_else(|_| name.trim().into(), Value::from);
+    let level = match LogLevel::try_from(given) {
+        Ok(LogLevel::Debug) => Level::DEBUG,
+        Ok(LogLevel::Info) => Level::INFO,
+        Ok(LogLevel::Warning) => Level::WARN,
+        Ok(_) => Level::ERROR,
+        Err(cause) => return Err(format!("the setting LOG_LEVEL is {name:?}: {cause}").into()),
     };
     let _ = IS_JSON.set(settings.get("LOG_JSON")?);
     install(Lines, level)

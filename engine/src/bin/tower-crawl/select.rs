@@ -15,7 +15,8 @@ pub(crate) fn run(args: &SelectArgs) -> Result<Exit> {
     let query =
         args.css.as_deref().map(Query::css).or(args.xpath.as_deref().map(Query::xpath)).transpose()?;
     let path = args.json.as_deref().map(JsonPath::new).transpose()?;
-    let pattern = args.re.as_deref().map(regex::Regex::new).transpose()?;
+    // A bad pattern is refused before any request.
+    args.re.as_deref().map(|pattern| find_all(pattern, "")).transpose()?;
     let (settings, _) = args.settings.gather(config::ONE_OFF)?;
     log::start(&settings)?;
 
@@ -40,8 +41,8 @@ pub(crate) fn run(args: &SelectArgs) -> Result<Exit> {
     }
     if let Some(query) = query {
         let mut found = if args.text { page.select(&query).texts() } else { page.select(&query).all() };
-        if let Some(pattern) = pattern {
-            found = found.iter().flat_map(|text| find_all(&pattern, text)).collect();
+        if let Some(pattern) = &args.re {
+            found = found.iter().map(|text| find_all(pattern, text)).collect::<Result<Vec<_>, _>>()?.concat();
         }
         terminal::print_lines(found.into_iter().map(|text| terminal::json(&Value::String(text))))?;
     }

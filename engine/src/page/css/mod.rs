@@ -5,7 +5,9 @@ mod pseudo;
 use cssparser::{ParseError, ParseErrorKind, Parser, Token};
 
 use super::error::Mistake;
-use super::query::MAX_NESTING;
+
+/// How deep brackets may nest. One can become two in XPath, and what it holds several more.
+const MAX_NESTING: usize = 16;
 
 type Parsed<T> = Result<T, Mistake>;
 
@@ -81,8 +83,8 @@ impl<'i> Translator<'i, '_> {
         read: impl FnOnce(&mut Translator<'i, '_>) -> Parsed<T>,
     ) -> Parsed<T> {
         let (depth, offset) = (self.depth + 1, self.offset);
-        if depth == MAX_NESTING {
-            return Err(Mistake::too_deep(offset));
+        if depth > MAX_NESTING {
+            return Err(Mistake::too_deep(offset, MAX_NESTING));
         }
         let result = self.parser.parse_nested_block(|parser| {
             let mut inner = Translator { parser, depth, offset };
@@ -101,7 +103,7 @@ impl<'i> Translator<'i, '_> {
             }
             Ok((value, _)) => Ok(value),
             Err(ParseErrorKind::Custom(mistake)) => Err(mistake),
-            Err(ParseErrorKind::Basic(_)) => Err(Mistake::too_deep(offset)),
+            Err(ParseErrorKind::Basic(_)) => Err(Mistake::too_deep(offset, MAX_NESTING)),
         }
     }
 

@@ -44,7 +44,7 @@ fn check_nesting(path: &str) -> Result<(), Mistake> {
             (Some(open), _) if open == byte => quote = None,
             (None, b'"' | b'\'') => quote = Some(byte),
             (None, b'(' | b'[') if depth == MAX_NESTING => {
-                return Err(Mistake::new(offset, format!("nested more than {MAX_NESTING} deep")));
+                return Err(Mistake::too_deep(offset, MAX_NESTING));
             }
             (None, b'(' | b'[') => depth += 1,
             (None, b')' | b']') => depth = depth.saturating_sub(1),

@@ -4,7 +4,8 @@ use serde_json::{Map, Number, Value};
 
 use super::DataError;
 
-const MAX_NESTING: usize = 128;
+/// As deep as `serde_json` reads.
+const MAX_NESTING: usize = 127;
 
 type Parsed<T> = Result<T, DataError>;
 
@@ -121,11 +122,9 @@ impl<'a> Reader<'a> {
 
     /// `None` for anything that is no literal.
     fn literal(&mut self) -> Parsed<Option<Value>> {
-        if self.depth == MAX_NESTING {
-            return self.fail("nested more than 128 deep");
-        }
         self.depth += 1;
         let value = match self.peek() {
+            Some('{' | '[') if self.depth > MAX_NESTING => return self.fail("nested more than 127 deep"),
             Some('{') => Some(self.object()?),
             Some('[') => Some(self.array()?),
             Some('"' | '\'' | '`') => self.strings()?.map(Value::String),

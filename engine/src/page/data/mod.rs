@@ -57,7 +57,7 @@ impl From<QueryError> for DataError {
 
 /// A page's OpenGraph properties and Twitter card, in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct OpenGraph(pub Vec<(String, String)>);
+pub struct OpenGraph(Vec<(String, String)>);
 
 impl OpenGraph {
     /// The first value of a property, such as `og:title`.
@@ -67,7 +67,12 @@ impl OpenGraph {
 
     /// Every value of a property.
     pub fn all(&self, property: &str) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(name, _)| name.eq_ignore_ascii_case(property)).map(|(_, value)| &**value)
+        self.iter().filter(move |(name, _)| name.eq_ignore_ascii_case(property)).map(|(_, value)| value)
+    }
+
+    /// Every property, in lower case, with its value.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (&**name, &**value))
     }
 }
 

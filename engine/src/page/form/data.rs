@@ -11,6 +11,7 @@ const OCTET_STREAM: &str = "application/octet-stream";
 
 /// A request body and its `Content-Type`.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Encoded {
     /// The `Content-Type`.
     pub content_type: HeaderValue,

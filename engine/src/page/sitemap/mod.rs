@@ -18,6 +18,8 @@ use self::records::Records;
 
 /// The longest URL that makes an entry.
 const MAX_URL: usize = 64 << 10;
+/// About five times what the protocol allows.
+const MAX_SIZE: u64 = 256 << 20;
 
 /// One URL of a sitemap.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,14 +39,16 @@ impl SitemapEntry {
     /// [`lastmod`](Self::lastmod) as a time, if it is a W3C or an RFC 2822 date. One with no zone is
     /// taken as UTC, and one with no time as the start of its day, month or year.
     pub fn modified(&self) -> Option<SystemTime> {
-        let text = self.lastmod.as_deref()?;
-        let civil =
-            || ["", "-01", "-01-01"].iter().find_map(|rest| format!("{text}{rest}").parse::<DateTime>().ok());
-        let mail =
-            || jiff::fmt::rfc2822::DateTimeParser::new().relaxed_weekday(true).parse_timestamp(text).ok();
-        let time = text.parse::<Timestamp>().ok().or_else(|| TimeZone::UTC.to_timestamp(civil()?).ok());
-        time.or_else(mail)?.try_into().ok()
+        parse_date(self.lastmod.as_deref()?)
     }
+}
+
+pub(crate) fn parse_date(text: &str) -> Option<SystemTime> {
+    let civil =
+        || ["", "-01", "-01-01"].iter().find_map(|rest| format!("{text}{rest}").parse::<DateTime>().ok());
+    let mail = || jiff::fmt::rfc2822::DateTimeParser::new().relaxed_weekday(true).parse_timestamp(text).ok();
+    let time = text.parse::<Timestamp>().ok().or_else(|| TimeZone::UTC.to_timestamp(civil()?).ok());
+    time.or_else(mail)?.try_into().ok()
 }
 
 /// Why a sitemap could not be read to its end. The entries before the error are good.
@@ -90,15 +94,12 @@ enum State<'a> {
 }
 
 impl<'a> Sitemap<'a> {
-    /// The default for [`max_size`](Self::max_size): about five times what the protocol allows.
-    pub const MAX_SIZE: u64 = 256 << 20;
-
     /// Reads from `source` as entries are asked for. For a body, pass `std::io::Cursor::new(bytes)`.
     pub fn new(source: impl Read + Send + 'a) -> Self {
-        Self { state: State::Unread(Box::new(source)), max_size: Self::MAX_SIZE, buffer: Vec::new() }
+        Self { state: State::Unread(Box::new(source)), max_size: MAX_SIZE, buffer: Vec::new() }
     }
 
-    /// Sets the most bytes that it may unpack to. Call it before taking an entry.
+    /// Sets the most bytes that it may unpack to, in place of 256 MiB. Call it before taking an entry.
     #[must_use]
     pub fn max_size(mut self, bytes: u64) -> Self {
         self.max_size = bytes;

@@ -5,7 +5,10 @@ use super::functions::{Function, with_flags};
 use super::lexer::{Token, tokens};
 use crate::page::error::Mistake;
 use crate::page::html::tag::Tag;
-use crate::page::query::{MAX_NESTING, regex};
+use crate::page::query::regex;
+
+/// How deep brackets may nest.
+const MAX_NESTING: usize = 48;
 
 /// The binary operators, loosest first.
 const LEVELS: [&[(Token<'static>, Operator)]; 4] = [
@@ -72,8 +75,8 @@ impl<'a> Parser<'a> {
     }
 
     fn expression(&mut self) -> Parsed<Expr> {
-        if self.depth == MAX_NESTING {
-            return Err(Mistake::too_deep(self.offset()));
+        if self.depth > MAX_NESTING {
+            return Err(Mistake::too_deep(self.offset(), MAX_NESTING));
         }
         self.depth += 1;
         let expr =

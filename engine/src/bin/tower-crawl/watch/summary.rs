@@ -9,6 +9,7 @@ use tower_crawl::{
 
 use super::breakdown;
 use crate::{
+    config::is_given,
     exit::Exit,
     log::PLAIN,
     terminal::{self, counted, number},
@@ -80,7 +81,7 @@ impl Summary {
             rules: spider.map(|(_, file)| file.tally(stats)).unwrap_or_default(),
             totals: totals(result, stats, feeds),
         };
-        let is_job = ["JOBDIR", "REDIS_URL"].iter().any(|name| settings.get::<String>(name).is_ok());
+        let is_job = ["JOBDIR", "REDIS_URL"].iter().any(|name| is_given(settings, name));
         match result {
             Ok(report) => summary.ending(report, is_job),
             Err(error) => {
@@ -91,7 +92,7 @@ impl Summary {
         if let Some((path, _)) = spider.filter(|_| has_run) {
             summary.requests(stats, exit);
             // One worker of many sees only some of the pages.
-            if settings.get::<String>("REDIS_URL").is_ok() {
+            if is_given(settings, "REDIS_URL") {
                 summary
                     .selectors(path, summary.rules.iter().filter(|rule| rule.items > 0).cloned().collect());
             } else if stats.count("page_count") > 0 {
