@@ -5,6 +5,7 @@ mod callbacks;
 mod common;
 mod examples;
 mod items;
+mod limits;
 #[cfg(feature = "spider-file")]
 mod manual;
 mod rules;

@@ -8,6 +8,7 @@ mod directory;
 mod frontiers;
 #[cfg(feature = "bin")]
 mod kills;
+mod limits;
 mod outage;
 mod redis_server;
 mod workers;
