@@ -98,6 +98,9 @@ impl SpiderFile {
     /// them first. The file's `allowed_domains` count unless `ALLOWED_DOMAINS` is set. It waits for the
     /// first URL of a `start_urls_file`.
     ///
+    /// Its pipeline holds the stages for `require`, `unique`, files and `[expect]`'s fields, and
+    /// [`Crawler::pipeline`] replaces them.
+    ///
     /// # Errors
     /// If a pattern, selector or start request is wrong, or an argument is missing or has no use.
     pub fn crawler(

@@ -1,7 +1,7 @@
 //! A request written as data.
 
 use http::Method;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 
 use super::{
@@ -16,21 +16,34 @@ use crate::{BoxError, Page, Request};
 pub struct RequestSpec {
     pub(super) url: String,
     method: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     headers: Map<String, Value>,
     body: Option<String>,
     pub(super) json: Option<Value>,
     pub(super) form: Option<Map<String, Value>>,
     cookies: Option<Value>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     meta: Map<String, Value>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "whole_number")]
     priority: i32,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     dont_filter: bool,
     /// The requests that `tower-crawl fetch` makes from this one's page.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub then: Vec<RequestSpec>,
+}
+
+/// A table that is exported as JSON has null in each empty cell.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+/// A column with an empty cell is often exported as fractions.
+fn whole_number<'de, D: Deserializer<'de>>(from: D) -> Result<i32, D::Error> {
+    match or_default::<_, f64>(from)? {
+        number if f64::from(number as i32) == number => Ok(number as i32),
+        number => Err(de::Error::invalid_value(de::Unexpected::Float(number), &"a whole number of 32 bits")),
+    }
 }
 
 /// A name with a list of values stands once for each.

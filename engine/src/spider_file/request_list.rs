@@ -11,8 +11,8 @@ use super::{
 };
 use crate::Error;
 
-/// The requests of a JSON Lines file, or of standard input for `-`. Blank lines are skipped. A regular file
-/// is checked to its end first, so that a bad line stops nothing halfway.
+/// The requests of a JSON Lines file, or of standard input for `-`. Blank lines and comments are skipped.
+/// A regular file is checked to its end first, so that a bad line stops nothing halfway.
 ///
 /// # Errors
 /// If it cannot be read. An error names the line.
@@ -31,11 +31,17 @@ fn requests(mut input: Input) -> impl Iterator<Item = Result<RequestSpec, Error>
         while let Some(line) = input.next_line()? {
             let text = str::from_utf8(&line).map_err(|_| input.error(NOT_UTF8))?;
             let text = text.trim_start_matches('\u{feff}').trim();
-            if !text.is_empty() {
-                return serde_json::from_str(text).map(Some).map_err(|cause| {
-                    input.error(cause.to_string().replace(" at line 1 column", " at column"))
-                });
+            if text.is_empty() || text.starts_with('#') || text.starts_with("//") {
+                continue;
             }
+            if !text.starts_with('{') || !text.ends_with('}') {
+                return Err(
+                    input.error("expected one whole JSON object on each line, with nothing around it")
+                );
+            }
+            let cause =
+                |cause: serde_json::Error| cause.to_string().replace(" at line 1 column", " at column");
+            return serde_json::from_str(text).map(Some).map_err(|error| input.error(cause(error)));
         }
         Ok(None)
     };

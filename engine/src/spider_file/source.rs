@@ -59,9 +59,15 @@ impl Source {
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         // The parser's own message quotes the line, which may hold a password.
         toml::from_str(&self.text).map_err(|error| {
-            let hint = match error.message().contains("escape") {
-                true => "; write a pattern or a Windows path in 'single quotes'",
-                false => "",
+            let line = error.span().and_then(|span| self.text.lines().nth(self.line(span.start) - 1));
+            let has = |marks: &[char]| line.is_some_and(|line| line.contains(marks));
+            let hint = match error.message() {
+                message if message.contains("escape") => {
+                    "; write a pattern or a Windows path in 'single quotes'"
+                }
+                _ if has(&['\u{a0}']) => "; this line has a no-break space",
+                _ if has(&['“', '”', '‘', '’']) => "; this line has curly quotes",
+                _ => "",
             };
             self.error(error.span(), format_args!("{}{hint}", error.message().trim_end()))
         })

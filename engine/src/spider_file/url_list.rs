@@ -61,11 +61,14 @@ fn find_first_url(input: &mut Input) -> Result<(Option<String>, Vec<u8>), Error>
     let (mut header, mut titles) = (None::<String>, 0);
     while let Some(line) = input.next_line()? {
         let text = String::from_utf8_lossy(&line).into_owned();
-        if words(&text).next().is_none() || text.trim_start().starts_with('#') && !is_header(&text) {
-            continue;
-        }
-        if words(&text).any(is_url) {
+        let is_comment = text.trim_start().starts_with('#') && !is_header(&text);
+        // Under a header, `#` may begin any cell, as in `#1001` or `#N/A`.
+        let has_columns = header.as_deref().is_some_and(|it| is_header(it) && words(it).count() > 1);
+        if words(&text).any(is_url) && (has_columns || !is_comment) {
             return Ok((header, line));
+        }
+        if is_comment || words(&text).next().is_none() {
+            continue;
         }
         if let Some(bare) = words(&text).find(|word| lacks_scheme(word)).filter(|_| !is_header(&text)) {
             return Err(input.error(format_args!("{bare:?} is not a URL; start it with https:// or http://")));

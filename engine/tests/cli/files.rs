@@ -45,6 +45,7 @@ fn a_url_list_reads_the_same_however_it_is_saved() {
         ("list.csv", "Shops of May\nhome;Url\nSITE/x;SITE/a,1\nSITE/y;SITE/b\n"),
         ("list.csv", "sep=;\nNr;Adresse\n1;SITE/a,1\n2;SITE/b\n"),
         ("list.csv", "\"SITE/a,1\",A\nSITE/b,B\n"),
+        ("list.csv", "# May\nOrder,URL\n#N/A,\"SITE/a,1\"\n1002,SITE/b\n"),
         ("list.txt", "A\tSITE/a,1\nB\tSITE/b\n"),
     ];
     for (name, text) in lists {
@@ -84,6 +85,17 @@ fn a_request_file_reads_the_same_however_it_is_saved() {
         fs::write(world.path("r.jsonl"), bytes).unwrap();
         assert_eq!(world.exec(&["fetch", "--requests", "r.jsonl"]).column("status"), json!([200, 200]));
     }
+    let exported = r#"# from a table
+        {"url": "SITE/a", "headers": null, "meta": null, "priority": 2.0, "dont_filter": null, "then": null}
+        {"url": "SITE/b", "method": null, "priority": null}"#;
+    assert_eq!(world.exec_with(&["fetch", "--requests", "-"], exported).column("status"), json!([200, 200]));
+    for (text, message) in [
+        (r#"[{"url": "SITE/never"}]"#, "r.jsonl:1: expected one whole JSON object on each line"),
+        (r#"{"url": "SITE/never", "priority": 2.5}"#, "expected a whole number"),
+    ] {
+        world.write("r.jsonl", text);
+        world.exec(&["fetch", "--requests", "r.jsonl"]).exits(1).says(message);
+    }
     world.write("r.jsonl", "{\"url\": \"SITE/never\"}\n\n{\"uri\": 1}\n");
     world.exec(&["fetch", "--requests", "r.jsonl"]).exits(1).says("r.jsonl:3: unknown field `uri`");
     world.server.assert_received("/never", 0);
@@ -106,7 +118,7 @@ fn a_url_list_may_have_100_lines_of_titles() {
 fn a_spider_file_or_a_line_of_requests_may_have_64_mib() {
     let world = World::new();
     for (past, spider, requests) in [
-        (0, "big:1: ", "big:1: expected value"),
+        (0, "big:1: ", "big:1: expected one whole"),
         (1, "big: it is over 64 MiB", "big:1: the line is over 64 MiB"),
     ] {
         let text = "?".repeat((64 << 20) + past);

@@ -8,6 +8,8 @@ fn a_bad_spider_file_names_its_line_and_changes_nothing() {
         ("start_url = []", "2: unknown field `start_url`"),
         ("[[rules]]\nallow = [\n'a',\n'(',\n]", "5: the pattern \"(\""),
         ("[[rules]]\nallow = \"\\d\"", "'single quotes'"),
+        ("name =\u{a0}'shop'", "this line has a no-break space"),
+        ("name = “shop”", "this line has curly quotes"),
         ("[[rules]]\nfollow = 'yes'", "3: invalid type"),
         ("[[rules]]\n[rules.item]\na = 'p'\nb = 'div >> p'", "5: the field `b`: invalid CSS selector"),
         ("[[rules]]\nitem.a = '//h1'", "3: the field `a`: \"//h1\" is not CSS"),

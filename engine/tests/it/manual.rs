@@ -1,12 +1,15 @@
-//! The spider files in the README and the tutorial.
+//! Spider files, run from Rust.
 
-use tower_crawl::{Settings, spider_file::SpiderFile};
-use tower_crawl_testserver::{Server, Shop};
+use tower_crawl::{
+    Feed, Flow, Pipeline, Settings,
+    spider_file::{Item, SpiderFile},
+};
+use tower_crawl_testserver::{Reply, Server, Shop};
 
 use crate::common::{collect, connect};
 
 #[tokio::test(start_paused = true)]
-async fn they_scrape_the_demo_shop() {
+async fn those_of_the_readme_and_the_tutorial_scrape_the_demo_shop() {
     for page in ["README.md", "docs/tutorial.md"] {
         let text = std::fs::read_to_string(format!("{}/../{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let toml = text.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
@@ -18,4 +21,20 @@ async fn they_scrape_the_demo_shop() {
         assert_eq!(items.len(), 500);
         assert!(items.iter().any(|item| item["title"] == first.title && item["price"] == first.price[1..]));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stage_in_rust_edits_a_spider_files_items() {
+    let (server, folder) = (Server::in_memory(), tempfile::tempdir().unwrap());
+    server.route("/", Reply::html("<h1>Oak</h1>"));
+    let text = "start_urls = 'http://a.example/'\n[[rules]]\nitem.title = 'h1::text'";
+    let crawler = SpiderFile::parse(text, "a.toml").unwrap().crawler(Settings::new(), []).unwrap();
+    let edit = Pipeline::new().stage(|mut item: Item| {
+        item.set("wood", item.get("title").cloned());
+        item.set("title", "Desk");
+        Flow::Keep(item)
+    });
+    let path = folder.path().join("items.csv");
+    connect(&server, crawler).pipeline(edit).feed(Feed::create(&path).unwrap()).run().await.unwrap();
+    assert_eq!(std::fs::read_to_string(path).unwrap(), "url,title,wood\r\nhttp://a.example/,Desk,Oak\r\n");
 }

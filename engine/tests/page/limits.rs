@@ -112,7 +112,7 @@ fn expressions_and_data_have_a_greatest_depth() {
     let cases: [(usize, &str, Read); 6] = [
         (48, "nested more than 48 deep", |depth| Ok(divs().xpath(&nested("*[", "*", "]", depth))?.len())),
         (16, "nested more than 16 deep", |depth| {
-            Ok(divs().css(&nested(":not(", ":enabled", ")", depth))?.len() + divs().css("body")?.len())
+            Ok(html("<input>").css(&nested(":not(", ":enabled", ")", depth))?.len())
         }),
         (16, "nested more than 16 deep", |depth| {
             Ok(divs().css(&format!("html{}", nested(":not(", "[*|\\'~=a i]", ")", depth - 1)))?.len())
