@@ -21,9 +21,10 @@
 
 mod args;
 mod item;
-mod lists;
+mod lines;
 mod paging;
 mod request;
+mod request_list;
 mod schema;
 mod selector;
 mod source;
@@ -31,6 +32,7 @@ mod spider;
 mod stages;
 mod starts;
 mod tally;
+mod url_list;
 
 use std::path::{Path, PathBuf};
 
@@ -41,8 +43,8 @@ use self::{
 };
 pub use self::{
     item::Item,
-    lists::{json_lines, url_list},
     request::RequestSpec,
+    request_list::load_requests,
     spider::FileSpider,
     stages::register_settings,
     tally::{FieldTally, RuleTally},
@@ -95,6 +97,9 @@ impl SpiderFile {
     /// The crawler, with these arguments and with `settings` as they are: [`configure`](Self::configure)
     /// them first. The file's `allowed_domains` count unless `ALLOWED_DOMAINS` is set. It waits for the
     /// first URL of a `start_urls_file`.
+    ///
+    /// Its pipeline holds the stages for `require`, `unique`, files and `[expect]`'s fields, and
+    /// [`Crawler::pipeline`] replaces them.
     ///
     /// # Errors
     /// If a pattern, selector or start request is wrong, or an argument is missing or has no use.

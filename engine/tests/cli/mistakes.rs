@@ -8,6 +8,8 @@ fn a_bad_spider_file_names_its_line_and_changes_nothing() {
         ("start_url = []", "2: unknown field `start_url`"),
         ("[[rules]]\nallow = [\n'a',\n'(',\n]", "5: the pattern \"(\""),
         ("[[rules]]\nallow = \"\\d\"", "'single quotes'"),
+        ("name =\u{a0}'shop'", "this line has a no-break space"),
+        ("name = “shop”", "this line has curly quotes"),
         ("[[rules]]\nfollow = 'yes'", "3: invalid type"),
         ("[[rules]]\n[rules.item]\na = 'p'\nb = 'div >> p'", "5: the field `b`: invalid CSS selector"),
         ("[[rules]]\nitem.a = '//h1'", "3: the field `a`: \"//h1\" is not CSS"),
@@ -56,7 +58,9 @@ fn a_bad_output_stops_the_run_before_it_starts() {
     run(&["--stats", "items.jsonl/stats.json"]).exits(1).says("cannot write items.jsonl/stats.json");
     run(&["--report", "items.jsonl"]).exits(1).says("another output");
     run(&["--stats", "spider.toml"]).exits(1).says("also to be read");
-    run(&["-s", "LOG_LEVEL=loud"]).exits(1).says("LOG_LEVEL must be");
+    run(&["-s", "LOG_LEVEL=loud"]).exits(1).says("LOG_LEVEL is \"loud\": expected DEBUG");
+    world.write("tower-crawl.toml", "");
+    run(&["--stats", "tower-crawl.toml"]).exits(1).says("also to be read");
     run(&["-s", "DOWNLOAD_DELAY"]).exits(2);
     world
         .run("start_urls_file = 'urls.csv'\n[[rules]]", &["-O", "urls.csv"])
