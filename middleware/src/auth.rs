@@ -30,8 +30,8 @@ use tower::{Layer, Service};
 use url::{Position, Url};
 
 use crate::{
-    BoxError, Error, Meta, RequestExt, credentials, future::Refusable, key, meta::Owner, route::RouteAware,
-    trip::Trip, urls,
+    BoxError, Error, Meta, credentials, future::Refusable, key, meta::Owner, route::RouteAware, trip::Trip,
+    urls,
 };
 
 key!(
@@ -91,12 +91,8 @@ impl AuthLayer {
     }
 
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
-        Trip::enter(request, Owner::Auth).must_precede(
-            Owner::Auth,
-            &[Owner::Cache],
-            "one user would get another's pages",
-        )?;
-        let url = request.url()?;
+        let (passed, url) = Trip::enter_at(request, Owner::Auth)?;
+        passed.must_precede(Owner::Auth, &[Owner::Cache], "one user would get another's pages")?;
         if !urls::is_http(&url) {
             return Ok(());
         }

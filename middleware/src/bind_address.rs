@@ -113,7 +113,11 @@ impl BindAddressLayer {
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
         let address = trip::read(request, BindAddress)?.or(self.0);
         let trip = Trip::enter(request, Owner::BindAddress);
-        trip.must_precede(Owner::BindAddress, &[Owner::Ftp], "FTP would connect from another address")?;
+        trip.passed.must_precede(
+            Owner::BindAddress,
+            &[Owner::Ftp],
+            "FTP would connect from another address",
+        )?;
         if let Some(LocalAddress(address)) = address {
             tracing::debug!(%address, "connecting from this address");
             trip.route.bind = Some(address);

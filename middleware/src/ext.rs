@@ -117,7 +117,7 @@ impl<B> RequestExt for Request<B> {
 #[inline]
 fn aim<B>(request: &mut Request<B>, url: Arc<Url>, uri: http::Uri) {
     *request.uri_mut() = uri.clone();
-    Trip::of(request).url = Some((url, uri));
+    Trip::of(request).aim = Some(crate::aim::Aim::new(url, uri));
 }
 
 /// The full URL, if it has been parsed and the `Uri` has not changed since.
@@ -141,7 +141,8 @@ pub trait ResponseExt: sealed::Sealed {
     /// The keys of its request. Absent if the request had none and no layer wrote any.
     fn meta(&self) -> Option<&Meta>;
 
-    /// The URL of the last hop. With another client, it is absent unless a redirect was followed.
+    /// The URL of the last hop. Over a client that is neither ours nor behind one of our adapters, it is
+    /// absent unless a redirect was followed.
     #[cfg(feature = "url")]
     fn url(&self) -> Option<&Url>;
 }
@@ -160,7 +161,9 @@ impl<B> ResponseExt for Response<B> {
 /// Puts the request's keys on its response.
 #[inline]
 pub(crate) fn attach<B>(response: &mut Response<B>, meta: &Meta) {
-    response.extensions_mut().get_or_insert_with(|| meta.share());
+    if response.extensions().get::<Meta>().is_none() {
+        response.extensions_mut().insert(meta.share());
+    }
 }
 
 mod sealed {

@@ -32,7 +32,7 @@ use url::Url;
 
 pub use crate::meta::shared::{HandleHttpStatusAll, HandleHttpStatusList};
 use crate::{
-    BoxError, Error, FullBody, Meta, RequestExt, ResponseExt,
+    BoxError, Error, FullBody, Meta, ResponseExt,
     future::{After, Refusable},
     meta::{Owner, shared},
     route::RouteAware,
@@ -67,10 +67,10 @@ impl HttpErrorLayer {
     }
 
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<Verdict, Error> {
-        Trip::enter(request, Owner::HttpError);
+        let (_, url) = Trip::enter_at(request, Owner::HttpError)?;
         let meta = request.extensions().get().map(Meta::share);
         meta.as_ref().map(|meta| shared::handles(meta, http::StatusCode::OK)).transpose()?;
-        Ok(Verdict { config: self.clone(), meta, url: request.url()? })
+        Ok(Verdict { config: self.clone(), meta, url })
     }
 }
 

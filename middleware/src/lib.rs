@@ -67,6 +67,8 @@ pub mod urls;
 
 #[cfg(feature = "url")]
 mod address;
+#[cfg(feature = "url")]
+mod aim;
 mod body;
 mod builder;
 #[cfg(feature = "url")]

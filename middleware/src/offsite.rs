@@ -82,8 +82,8 @@ impl OffsiteLayer {
     /// Whether `host` is one of the domains given, or beneath one.
     pub fn lists(&self, host: &str) -> bool {
         let host = host.trim_end_matches('.');
-        std::iter::successors(Some(host), |host| Some(host.split_once('.')?.1))
-            .any(|host| self.0.allowed.contains(host))
+        self.0.allowed.contains(host)
+            || host.match_indices('.').any(|(at, _)| self.0.allowed.contains(&host[at + 1..]))
     }
 
     /// Whether a request for `url` would pass.
@@ -110,12 +110,8 @@ impl OffsiteLayer {
     }
 
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
-        Trip::enter(request, Owner::Offsite).must_precede(
-            Owner::Offsite,
-            &[Owner::Robots],
-            "robots.txt would be fetched offsite",
-        )?;
-        let url = request.url()?;
+        let (passed, url) = Trip::enter_at(request, Owner::Offsite)?;
+        passed.must_precede(Owner::Offsite, &[Owner::Robots], "robots.txt would be fetched offsite")?;
         if trip::is_set(request, AllowOffsite)?
             || self.allows(&url)
             || Trip::of(request).excused.contains(Owner::Offsite)

@@ -137,7 +137,11 @@ impl S3Layer {
 impl Config {
     fn prepare<B: http_body::Body>(&self, request: &mut Request<B>) -> Result<Restore, Error> {
         let trip = Trip::enter(request, Owner::S3);
-        trip.must_precede(Owner::S3, &[Owner::Proxy], "the proxy would be chosen for the wrong URL")?;
+        trip.passed.must_precede(
+            Owner::S3,
+            &[Owner::Proxy],
+            "the proxy would be chosen for the wrong URL",
+        )?;
         if request.uri().scheme_str() != Some("s3") {
             return Ok(Restore(None));
         }

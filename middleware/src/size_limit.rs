@@ -63,11 +63,7 @@ impl SizeLimitLayer {
 
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<Measure, Error> {
         let limits = self.0.for_request(request.extensions().get())?;
-        let _trip = Trip::enter(request, Owner::SizeLimit);
-        #[cfg(feature = "ftp")]
-        {
-            _trip.limits = limits;
-        }
+        Trip::enter(request, Owner::SizeLimit).limits = limits;
         tracing::debug!(max = limits.max, warn = limits.warn, "limiting the body");
         Ok(Measure(Meter { limits, url: request.url()?, total: 0 }))
     }

@@ -64,7 +64,7 @@ impl TimeoutLayer {
     }
 
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<Deadline, Error> {
-        Trip::enter(request, Owner::Timeout);
+        let (_, url) = Trip::enter_at(request, Owner::Timeout)?;
         let meta = request.meta();
         let limit = shared::seconds(meta, DownloadTimeout)?.unwrap_or_else(|| {
             meta.set(DownloadTimeout, self.0.as_secs_f64());
@@ -72,7 +72,7 @@ impl TimeoutLayer {
         });
         tracing::debug!(?limit, "set the deadline");
         let at = Instant::now().checked_add(limit).filter(|_| !limit.is_zero());
-        Ok(Deadline { at, limit, url: request.url()? })
+        Ok(Deadline { at, limit, url })
     }
 }
 

@@ -4,7 +4,12 @@
 use http::Request;
 #[cfg(feature = "url")]
 use {
-    crate::{Source, Url, route::Route},
+    crate::{
+        Source, Url,
+        aim::{Aim, Spot},
+        route::Route,
+    },
+    http::Uri,
     std::sync::Arc,
 };
 
@@ -20,14 +25,14 @@ pub(crate) struct Trip {
     /// The layers that count as present although the request has not passed them.
     pub(crate) excused: Owners,
     pub(crate) deferred: bool,
-    /// The full URL, with the `Uri` that it stood for, which shows when another layer has changed that.
     #[cfg(feature = "url")]
-    pub(crate) url: Option<(Arc<Url>, http::Uri)>,
+    pub(crate) aim: Option<Aim>,
     #[cfg(feature = "url")]
     pub(crate) source: Option<Arc<Source>>,
     #[cfg(feature = "url")]
     pub(crate) route: Route,
-    #[cfg(feature = "ftp")]
+    /// Set by `SizeLimitLayer`, for the layers beneath it that measure a body themselves.
+    #[cfg(feature = "url")]
     pub(crate) limits: crate::limits::Limits,
     #[cfg(feature = "slot")]
     pub(crate) crawl_delay: Option<std::time::Duration>,
@@ -49,25 +54,33 @@ impl Trip {
         trip
     }
 
+    /// As [`enter`](Self::enter), with the request's URL, in one look at the extensions.
+    #[cfg(feature = "url")]
+    #[inline]
+    pub(crate) fn enter_at<B>(request: &mut Request<B>, layer: Owner) -> Result<(Owners, Arc<Url>), Error> {
+        let spot = Spot::of(request.uri());
+        if let Some(Self { passed, aim: Some(aim), .. }) = request.extensions_mut().get_mut()
+            && aim.is_at(spot)
+        {
+            *passed = passed.with(layer);
+            return Ok((*passed, Arc::clone(&aim.url)));
+        }
+        Ok((Self::enter(request, layer).passed, crate::RequestExt::url(request)?))
+    }
+
     /// The full URL, if it has been parsed and still stands for `now`.
     #[cfg(feature = "url")]
     #[inline]
-    pub(crate) fn url_of(&self, now: &http::Uri) -> Option<&Arc<Url>> {
-        // Clones share their bytes, so the pointers nearly always settle it.
-        fn same(then: Option<&str>, now: Option<&str>) -> bool {
-            then.map(std::ptr::from_ref) == now.map(std::ptr::from_ref) || then == now
-        }
-        let (url, then) = self.url.as_ref()?;
-        (same(then.path_and_query().map(|it| it.as_str()), now.path_and_query().map(|it| it.as_str()))
-            && same(then.authority().map(|it| it.as_str()), now.authority().map(|it| it.as_str()))
-            && same(then.scheme_str(), now.scheme_str()))
-        .then_some(url)
+    pub(crate) fn url_of(&self, now: &Uri) -> Option<&Arc<Url>> {
+        self.aim.as_ref().filter(|aim| aim.is_at(Spot::of(now)) || aim.is_spelled(now)).map(|aim| &aim.url)
     }
+}
 
-    /// Refuses a stack in which one of `others` stands above `layer`.
+impl Owners {
+    /// Refuses a stack in which one of `others` stands above `layer`, given the layers passed so far.
     #[inline]
-    pub(crate) fn must_precede(&self, layer: Owner, others: &[Owner], harm: &str) -> Result<(), Error> {
-        match others.iter().find(|other| self.passed.contains(**other)) {
+    pub(crate) fn must_precede(self, layer: Owner, others: &[Owner], harm: &str) -> Result<(), Error> {
+        match others.iter().find(|other| self.contains(**other)) {
             None => Ok(()),
             Some(other) => Err(Error::new(
                 ErrorKind::InvalidRequest,
@@ -87,6 +100,17 @@ pub(crate) fn read<K: Key, B>(request: &Request<B>, key: K) -> Result<Option<K::
 #[inline]
 pub(crate) fn is_set<K: Key<Value = bool>, B>(request: &Request<B>, key: K) -> Result<bool, Error> {
     Ok(read(request, key)? == Some(true))
+}
+
+/// The URL of a request that a client may send: it is HTTP, and every control has been read.
+#[cfg(feature = "url")]
+pub(crate) fn sendable_url<B>(request: &mut Request<B>) -> Result<Arc<Url>, Error> {
+    let url = crate::RequestExt::url(request)?;
+    if !crate::urls::is_http(&url) {
+        let message = format!("nothing in this stack fetches {}: URLs", url.scheme());
+        return Err(Error::new(ErrorKind::UnsupportedScheme, message));
+    }
+    check_owners(request).map(|()| url)
 }
 
 /// Refuses a request that is about to be sent with a control that no layer has read.

@@ -1,15 +1,18 @@
 //! The frontier of a crawl that keeps nothing.
 
 use parking_lot::Mutex;
+use smol_str::SmolStr;
 use tokio::time::Instant;
 
-use super::{Frontier, Health, LaneId, Lease, Next, Policy, Queue, Queued, Scheduler, Ticket, Turn};
+use super::{
+    Frontier, Health, LaneId, Lease, Next, Policy, Queue, Queued, Scheduler, Ticket, Turn, packed::Packed,
+};
 use crate::{Error, HostLoad, Request};
 
 pub(crate) struct MemoryFrontier<V>(Mutex<State<V>>);
 
 struct State<V> {
-    scheduler: Scheduler<(Request<V>, bool)>,
+    scheduler: Scheduler<Packed<V>>,
     in_work: usize,
     queued_starts: usize,
     starts_closed: bool,
@@ -28,34 +31,37 @@ impl<V> MemoryFrontier<V> {
 
 impl<V: Send> Frontier<V> for MemoryFrontier<V> {
     fn push(&self, requests: Vec<Queued<V>>) -> Result<(), Error> {
-        let state = &mut *self.0.lock();
         for queued in requests {
-            let lane = state.scheduler.lane(&queued.slot());
-            let Queued { request, not_before, start, .. } = queued;
-            let rank = state.scheduler.rank(request.priority, start);
-            state.queued_starts += usize::from(start);
-            state.scheduler.push(lane, rank, not_before, (request, start));
+            let (slot, priority) = (SmolStr::new(queued.slot()), queued.request.priority);
+            let (packed, state) = (Packed::new(queued.request, queued.start), &mut *self.0.lock());
+            let (lane, rank) = (state.scheduler.lane(&slot), state.scheduler.rank(priority, queued.start));
+            state.queued_starts += usize::from(queued.start);
+            state.scheduler.push(lane, rank, queued.not_before, packed);
         }
         Ok(())
     }
 
     fn next(&self) -> Next<Request<V>> {
-        let state = &mut *self.0.lock();
-        loop {
+        let mut state = self.0.lock();
+        let (lane, packed) = loop {
             match state.scheduler.pop(Instant::now()) {
-                Turn::Take(lane, (request, start)) => {
-                    (state.in_work, state.queued_starts) =
-                        (state.in_work + 1, state.queued_starts - usize::from(start));
-                    return Next::Download(Lease { lane, ticket: None }, request);
-                }
+                Turn::Take(lane, packed) => break (lane, packed),
                 Turn::Probe(lane, probe) => return Next::Probe(lane, probe),
-                Turn::Abandon((_, start)) => state.queued_starts -= usize::from(start),
+                Turn::Abandon(packed) => state.queued_starts -= usize::from(packed.is_start),
                 Turn::Unshelve(lane, _) => state.scheduler.unshelved(lane, 0, None),
                 Turn::Wait(_) if state.starts_closed && state.in_work == 0 && state.scheduler.len() == 0 => {
                     return Next::Done;
                 }
                 Turn::Wait(until) => return Next::Wait(until),
             }
+        };
+        state.in_work += 1;
+        state.queued_starts -= usize::from(packed.is_start);
+        drop(state);
+        let lease = Lease { lane, ticket: None };
+        match packed.unpack() {
+            Ok(request) => Next::Download(lease, request),
+            Err(cause) => Next::Unreadable(lease, cause.to_string()),
         }
     }
 

@@ -7,6 +7,7 @@
 
 mod memory;
 mod outage;
+mod packed;
 mod rank;
 mod scheduler;
 

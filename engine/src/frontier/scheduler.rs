@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::{
     outage::{Change, Health, Outage, Probe},
-    rank::{Order, Rank, Ranked},
+    rank::{ByRank, Order, Rank},
 };
 use crate::{
     HostLoad, Stats,
@@ -60,7 +60,7 @@ enum Place {
 struct Lane<T> {
     name: Arc<str>,
     slot: Arc<SlotState>,
-    queue: BinaryHeap<Ranked<T>>,
+    queue: ByRank<T>,
     /// The best rank among its requests that are kept outside memory, and how many those are.
     shelf: Option<Rank>,
     shelved: usize,
@@ -79,7 +79,7 @@ impl<T> Lane<T> {
     }
 
     fn head(&self) -> Option<Rank> {
-        self.queue.peek().map(|ranked| ranked.0)
+        self.queue.best()
     }
 
     fn terms(&self) -> Terms {
@@ -170,7 +170,7 @@ impl<T> Scheduler<T> {
             let lane = Lane {
                 name: name.into(),
                 slot: self.policy.slots.get(name),
-                queue: BinaryHeap::new(),
+                queue: ByRank::new(),
                 shelf: None,
                 shelved: 0,
                 delayed: 0,
@@ -224,21 +224,20 @@ impl<T> Scheduler<T> {
                 self.touch(id).delayed += 1;
                 self.delayed.insert((at, Reverse(rank)), (id, value));
             }
-            None => self.touch(id).queue.push(Ranked(rank, value)),
+            None => self.touch(id).queue.push(rank, value),
         }
     }
 
     /// Drops the values that `is_kept_elsewhere`, but keeps their turns.
     pub(crate) fn shelve(&mut self, mut is_kept_elsewhere: impl FnMut(&T) -> bool) {
         for (_, Lane { queue, shelf, shelved, .. }) in &mut self.lanes {
-            queue.retain(|Ranked(rank, value)| {
+            queue.retain(|rank, value| {
                 let goes = is_kept_elsewhere(value);
                 if goes {
-                    (*shelf, *shelved) = ((*shelf).max(Some(*rank)), *shelved + 1);
+                    (*shelf, *shelved) = ((*shelf).max(Some(rank)), *shelved + 1);
                 }
                 !goes
             });
-            queue.shrink_to_fit();
         }
     }
 
@@ -284,8 +283,9 @@ impl<T> Scheduler<T> {
                 }
             }
             let is_probe = lane.outage.parked.is_some() && !given_up;
-            let taken = if is_probe { take_any(&mut lane.queue) } else { lane.queue.pop() };
-            let Some(Ranked(_, value)) = taken else { return Turn::Wait(None) };
+            // Broken pages come in runs, so a probe is drawn from the whole queue and not from its head.
+            let taken = if is_probe { lane.queue.pop_at_random() } else { lane.queue.pop() };
+            let Some(value) = taken else { return Turn::Wait(None) };
             self.len -= 1;
             self.abandoned += usize::from(given_up);
             return if given_up { Turn::Abandon(value) } else { Turn::Take(id, value) };
@@ -325,7 +325,7 @@ impl<T> Scheduler<T> {
             let ((_, Reverse(rank)), (id, value)) = due.remove_entry();
             let lane = self.touch(id);
             lane.delayed -= 1;
-            lane.queue.push(Ranked(rank, value));
+            lane.queue.push(rank, value);
         }
         while let Some(&(_, id)) = self.waiting.first().filter(|(at, _)| *at <= now) {
             self.place(id, now);
@@ -369,12 +369,4 @@ impl<T> Scheduler<T> {
             self.names.remove(&self.lanes.remove(id.0).name);
         }
     }
-}
-
-/// Broken pages come in runs, so a probe is drawn from the whole queue and not from its head.
-fn take_any<T>(queue: &mut BinaryHeap<Ranked<T>>) -> Option<Ranked<T>> {
-    let mut all = std::mem::take(queue).into_vec();
-    let taken = fastrand::choice(0..all.len()).map(|at| all.swap_remove(at));
-    *queue = all.into();
-    taken
 }

@@ -132,7 +132,11 @@ fn meta_charset(body: &[u8], attributes: &[Attribute]) -> Option<&'static Encodi
 }
 
 fn charset_parameter(media_type: &[u8]) -> Option<&'static Encoding> {
-    labelled(media_type, b"charset")
+    // What nearly every server says is settled without a search.
+    match media_type {
+        b"text/html; charset=utf-8" | b"text/html; charset=UTF-8" => Some(UTF_8),
+        _ => labelled(media_type, b"charset"),
+    }
 }
 
 /// The encoding that `key=label` names somewhere in `text`. The label may be quoted.

@@ -151,11 +151,6 @@ impl<'a> Links<'a> {
     fn new(page: &'a Page, anchors: Cow<'a, [Anchor]>) -> Self {
         Self { page, source: if anchors.is_empty() { "" } else { page.text() }, anchors, next: 0 }
     }
-
-    /// The URL that the links are relative to.
-    pub(crate) fn base_url(&self) -> &'a Arc<Url> {
-        self.page.base_url()
-    }
 }
 
 impl<'a> Iterator for Links<'a> {

@@ -4,6 +4,7 @@
 //! [`Call`] to an [`Out`], so [`Crawler::spider_layer`](crate::Crawler::spider_layer) takes any tower layer.
 
 mod depth;
+mod follower;
 mod link_extractor;
 mod link_memo;
 mod out;

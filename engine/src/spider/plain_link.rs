@@ -1,5 +1,7 @@
 //! Resolves the simplest links by joining text, so that one which was seen before needs no URL parser.
 
+use std::sync::LazyLock;
+
 use url::Position;
 
 use crate::{Url, middleware::urls};
@@ -20,13 +22,11 @@ pub(super) struct Plain<'a> {
 
 /// Whether it has nothing to escape or decode, and no segment that might be `.` or `..`.
 fn is_plain(path: &str) -> bool {
-    let mut last = b'/';
-    path.bytes().all(|byte| {
-        let before = std::mem::replace(&mut last, byte);
-        byte.is_ascii_alphanumeric()
-            || matches!(byte, b'/' | b'-' | b'_' | b'~')
-            || byte == b'.' && before != b'/'
-    })
+    static IS_PLAIN: LazyLock<[bool; 256]> = LazyLock::new(|| {
+        std::array::from_fn(|byte| (byte as u8).is_ascii_alphanumeric() || b"/-_~.".contains(&(byte as u8)))
+    });
+    let (table, mut last) = (&*IS_PLAIN, b'/');
+    path.bytes().all(|byte| table[usize::from(byte)] && [std::mem::replace(&mut last, byte), byte] != *b"/.")
 }
 
 impl<'a> PlainLinks<'a> {

@@ -1,7 +1,6 @@
 //! Follows links by rule, as Scrapy's `CrawlSpider` does.
 
 use std::{
-    borrow::Cow,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -12,16 +11,11 @@ use tower::{Layer, Service};
 use super::{
     Call, Input, IsStartRequest, LinkExtractor, Out, Visit,
     depth::Edit,
-    link_extractor,
-    link_memo::{LinkKeys, Verdict},
-    plain_link::{Plain, PlainLinks},
+    follower::{Follower, Group},
 };
 use crate::{
-    Fingerprint, Page, Request, Url,
-    crawl::Counting,
-    dedup::FingerprintSet,
-    middleware::{key, redirect::RedirectTimes, urls},
-    page::Link,
+    Page,
+    middleware::{key, redirect::RedirectTimes},
 };
 
 key!(
@@ -36,10 +30,10 @@ key!(
 /// Links to follow, and the visit that their pages get.
 #[derive(Clone, Debug)]
 pub struct Rule<V> {
-    links: LinkExtractor,
-    visit: V,
+    pub(super) links: LinkExtractor,
+    pub(super) visit: V,
     follow: bool,
-    priority: i32,
+    pub(super) priority: i32,
 }
 
 impl<V> Rule<V> {
@@ -115,113 +109,19 @@ impl<V: Visit> Config<V> {
     }
 
     fn follow_links<I>(&self, page: &Page, out: &mut Out<V, I>) {
-        let (mut found, mut first) = (Found::default(), 0);
         // Rules that look at the same links share one pass over them.
         let same_links = |a: &Rule<V>, b: &Rule<V>| {
             !a.links.has_regions() && !b.links.has_regions() && a.links.obey_nofollow == b.links.obey_nofollow
         };
+        let (mut follower, mut first) = (Follower::new(page, out), 0);
         for rules in self.rules.chunk_by(same_links) {
-            let crawl = out.crawl.clone().filter(|crawl| crawl.memo.is_some() && !out.meta.has_sticky_keys());
-            let memo = crawl.as_ref().and_then(|crawl| crawl.memo.as_ref());
             for links in rules[0].links.links(page) {
-                let keys = LinkKeys::new(page, links.base_url(), self.id.wrapping_add(first as u64));
-                let (base, mut plain) = (links.base_url(), PlainLinks::new(links.base_url()));
-                let is_own_base = Arc::ptr_eq(base, page.url());
-                let mut is_seen = |href: &str| {
-                    crawl.as_ref().zip(plain.resolve(href)).is_some_and(|(crawl, Plain { text, path })| {
-                        crawl.seen.contains(Fingerprint::of(text))
-                            && rules.iter().any(|rule| rule.links.matches_on(base, text, path))
-                    })
-                };
-                found.hrefs.reserve(links.len().min(14));
-                for link in links {
-                    let href = link.href();
-                    let href = memchr::memchr(b'#', href.as_bytes()).map_or(href, |at| &href[..at]);
-                    if href.is_empty() && is_own_base || rules[0].links.obey_nofollow && link.nofollow() {
-                        continue;
-                    }
-                    let key = keys.of(href);
-                    let verdict = memo.and_then(|memo| memo.get(key)).or_else(|| {
-                        if !found.hrefs.insert(Fingerprint(key)) {
-                            return None;
-                        }
-                        let verdict = match is_seen(href) {
-                            true => Verdict::Seen,
-                            false => follow(page, &link, rules, first, memo.is_some(), out)?,
-                        };
-                        memo.inspect(|memo| memo.put(key, verdict));
-                        Some(verdict)
-                    });
-                    found.duplicates += u64::from(verdict == Some(Verdict::Seen));
-                    found.offsite += u64::from(verdict == Some(Verdict::Offsite));
-                }
+                follower.follow_all(links, Group { rules, first, id: self.id.wrapping_add(first as u64) });
             }
             first += rules.len();
         }
-        if let Some(crawl) = &out.crawl {
-            for (counter, count) in
-                [(&crawl.duplicates, found.duplicates), (&crawl.offsite_links, found.offsite)]
-            {
-                if count > 0 {
-                    counter.add(count);
-                }
-            }
-        }
+        follower.count();
     }
-}
-
-#[derive(Default)]
-struct Found {
-    hrefs: FingerprintSet,
-    duplicates: u64,
-    offsite: u64,
-}
-
-/// Emits the request for a link, or says why there is none. With `refuse_early`, a link that the
-/// frontier would refuse never becomes a request.
-fn follow<V: Visit, I>(
-    page: &Page,
-    link: &Link<'_>,
-    rules: &[Rule<V>],
-    first: usize,
-    refuse_early: bool,
-    out: &mut Out<V, I>,
-) -> Option<Verdict> {
-    let Ok(Some(url)) =
-        link_extractor::resolve(page, link.href()).inspect_err(|error| out.bad_request(error))
-    else {
-        return Some(Verdict::Unwanted);
-    };
-    let taken =
-        rules.iter().zip(first..).find_map(|(rule, index)| Some((rule, index, rule.links.take(&url)?)));
-    let Some((rule, index, taken)) = taken else { return Some(Verdict::Unwanted) };
-    let url: Url = match taken {
-        Cow::Owned(edited) => edited,
-        Cow::Borrowed(_) => url,
-    };
-    if let Some(crawl) = out.crawl.as_ref().filter(|_| refuse_early) {
-        if crawl.seen.contains(Fingerprint::of_url(&url)) {
-            return Some(Verdict::Seen);
-        }
-        if !crawl.offsite.allows(&url) {
-            crawl.offsite.count_host(&url, &Counting(crawl.stats().clone()));
-            return Some(Verdict::Offsite);
-        }
-    }
-    let is_plain = url.as_str().len() < 2048
-        && urls::userinfo(&url).is_none()
-        && !url.authority().contains(['{', '}', '"', '`']);
-    let mut request = Request::get(url, rule.visit.clone())
-        .priority(rule.priority)
-        .with(RuleIndex, index)
-        .with(LinkText, link.text());
-    if is_plain {
-        out.adopt(&mut request);
-        out.requests.push(request);
-    } else {
-        out.request(request);
-    }
-    None
 }
 
 impl<S, V> Layer<S> for RulesLayer<V> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{Request, Response};
 
 use crate::{
-    Error, ErrorKind, Meta, RequestExt, Url, address, ext,
+    Error, Meta, RequestExt, Url, address, ext,
     trip::{self, Trip},
     urls,
 };
@@ -26,14 +26,7 @@ where
 }
 
 fn admit<B>(request: &mut Request<B>) -> Result<Arc<Url>, Error> {
-    let url = request.url()?;
-    if !urls::is_http(&url) {
-        return Err(Error::new(
-            ErrorKind::UnsupportedScheme,
-            format!("this client does not fetch {}: URLs", url.scheme()),
-        ));
-    }
-    trip::check_owners(request)?;
+    let url = trip::sendable_url(request)?;
     if let Some(address) = address::literal(&url) {
         address::Guard::default().check(Trip::of(request).source.as_deref(), &url, address)?;
     }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Request, Response, header};
+use http::{HeaderValue, Request, Response, header};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use hyper::{
     body::Incoming,
@@ -24,7 +24,7 @@ use super::{
     pool::{Key, OwnedKey, Pool, Ticket},
 };
 use crate::{
-    Body, Error, ErrorKind, Meta,
+    Body, BoxError, Error, ErrorKind, Meta,
     error::causes,
     meta::{DownloadFlags, Flag},
 };
@@ -39,6 +39,8 @@ pub(super) enum Connection {
 
 pub(super) struct Http1 {
     exchanges: Exchanges,
+    /// The `Host` header of its origin.
+    pub(super) host: HeaderValue,
     peer: Option<IpAddr>,
     pub(super) key: Arc<OwnedKey>,
     _ticket: Ticket,
@@ -80,7 +82,9 @@ impl Connection {
         ticket: Ticket,
         pool: &Pool,
     ) -> Result<Self, Error> {
-        let failed = |cause| Error::new(ErrorKind::Connect, "the HTTP handshake failed").caused_by(cause);
+        fn failed(cause: impl Into<BoxError>) -> Error {
+            Error::new(ErrorKind::Connect, "the HTTP handshake failed").caused_by(cause)
+        }
         if io.http2 {
             // Requests that arrive together each dial, since nobody knew the protocol; the first is kept.
             if let Some(shared) = pool.take_shared(key) {
@@ -95,7 +99,9 @@ impl Connection {
             return Ok(Self::Http2(Box::new(connection)));
         }
         let exchanges = Exchanges::new(io).await.map_err(failed)?;
-        Ok(Self::Http1(Box::new(Http1 { exchanges, peer, key: key.to_owned(), _ticket: ticket })))
+        let host =
+            HeaderValue::from_str(key.origin.rsplit('/').next().unwrap_or_default()).map_err(failed)?;
+        Ok(Self::Http1(Box::new(Http1 { exchanges, host, peer, key: key.to_owned(), _ticket: ticket })))
     }
 
     pub(super) fn is_http2(&self) -> bool {

@@ -27,9 +27,8 @@ use super::{
 };
 use crate::Body;
 
-/// hyper allocates room for as many header lines as it may accept, on each response. So a response is
-/// read with room for the usual number, and only one that has more is read again with room for the most.
-const USUAL_HEADERS: usize = 256;
+/// hyper takes 100 header lines for free, and allocates room for any other limit on each response. So a
+/// connection gets this one only when a response turns out to need it.
 const MOST_HEADERS: usize = 16_000;
 
 pub(super) struct Exchanges {
@@ -45,16 +44,15 @@ pub(super) struct Exchanges {
 
 impl Exchanges {
     pub(super) async fn new(io: Io) -> hyper::Result<Self> {
-        Self::with_room(io, USUAL_HEADERS).await
+        Self::start(io, &mut Builder::new()).await
     }
 
-    async fn with_room(io: Io, headers: usize) -> hyper::Result<Self> {
-        let (sender, driver) = Builder::new()
+    async fn start(io: Io, builder: &mut Builder) -> hyper::Result<Self> {
+        let (sender, driver) = builder
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
             .ignore_invalid_headers_in_responses(true)
             .title_case_headers(true)
-            .max_headers(headers)
             .max_header_size(MOST_HEADER_BYTES)
             .handshake(io)
             .await?;
@@ -67,14 +65,14 @@ impl Exchanges {
         &mut self,
         request: Request<Body>,
     ) -> impl Future<Output = Result<Response<Incoming>, Box<Failure>>> {
-        let method = request.method().clone();
+        let (method, has_body) = (request.method().clone(), !request.body().is_end_stream());
         self.relay.hold();
         let response = self.sender.try_send_request(request);
         async move {
             match self.wait_for(pin!(response)).await.map_err(Box::<Failure>::from) {
                 Err(mut failure) if failure.error.is_parse_too_large() => {
                     let Some(remains) = self.remains.take() else { return Err(failure) };
-                    Box::pin(self.read_again(remains, method)).await.map_err(|error| {
+                    Box::pin(self.read_again(remains, method, has_body)).await.map_err(|error| {
                         (failure.error, failure.unsent) = (error, None);
                         failure
                     })
@@ -85,9 +83,16 @@ impl Exchanges {
     }
 
     /// Parses the response that was being read from its start. The server sees no second request.
-    async fn read_again(&mut self, remains: Parts<Io>, method: Method) -> hyper::Result<Response<Incoming>> {
-        *self = Self::with_room(remains.io.rewound(remains.read_buf), MOST_HEADERS).await?;
-        self.is_reusable = false;
+    async fn read_again(
+        &mut self,
+        remains: Parts<Io>,
+        method: Method,
+        has_body: bool,
+    ) -> hyper::Result<Response<Incoming>> {
+        let io = remains.io.rewound(remains.read_buf);
+        *self = Self::start(io, Builder::new().max_headers(MOST_HEADERS)).await?;
+        // A body may have been cut short.
+        self.is_reusable = !has_body;
         // The method decides whether the response has a body.
         let mut request = Request::new(Body::empty());
         *request.method_mut() = method;

@@ -42,7 +42,10 @@ impl Io {
     /// Puts back the bytes that were `read` of a response, for a second parser. The request that this
     /// parser insists on writing first goes nowhere.
     pub(super) fn rewound(self, read: Bytes) -> Self {
-        Self { stream: Box::new(Rewound { read, rest: self.stream, was_asked: false }), ..self }
+        Self {
+            stream: Box::new(Rewound { read, rest: self.stream, was_asked: false, was_answered: false }),
+            ..self
+        }
     }
 }
 
@@ -80,6 +83,7 @@ struct Rewound {
     read: Bytes,
     rest: Box<dyn Stream>,
     was_asked: bool,
+    was_answered: bool,
 }
 
 impl Read for Rewound {
@@ -93,6 +97,7 @@ impl Read for Rewound {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
+        self.was_answered = true;
         if self.read.is_empty() {
             return Pin::new(&mut *self.rest).poll_read(cx, buffer);
         }
@@ -103,16 +108,20 @@ impl Read for Rewound {
 }
 
 impl Write for Rewound {
-    fn poll_write(mut self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.was_asked = true;
-        Poll::Ready(Ok(bytes.len()))
+        if self.was_answered {
+            Pin::new(&mut *self.rest).poll_write(cx, bytes)
+        } else {
+            Poll::Ready(Ok(bytes.len()))
+        }
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.rest).poll_flush(cx)
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.rest).poll_shutdown(cx)
     }
 }

@@ -19,19 +19,19 @@ use std::{
     task::{Context, Poll},
 };
 
-use http::{HeaderValue, Method, Request, Response, Uri, header};
+use http::{Extensions, HeaderValue, Method, Request, Response, Uri, header};
 use tower::Service;
-use url::{Position, Url};
+use url::Url;
 
 pub use self::{builder::ClientBuilder, connection::ResponseBody};
 use self::{
-    connection::Failure,
+    connection::{Connection, Failure},
     dial::Dialer,
     pool::{Key, Pool},
 };
 use crate::{
-    Body, Error, ErrorKind, Meta, Replay, RequestExt, Source, address,
-    ext::Arrival,
+    Body, Error, ErrorKind, Meta, Replay, Source, address,
+    ext::{self, Arrival},
     future::BoxFuture,
     route::{Route, RouteAware},
     trip::{self, Trip},
@@ -102,34 +102,33 @@ struct Exchange {
     route: Route,
     source: Option<Arc<Source>>,
     meta: Option<Meta>,
+    /// The request's, with at most its keys left in them. The response gets them, which saves making new ones.
+    extensions: Extensions,
 }
 
 impl Exchange {
     fn new(shared: &Arc<Shared>, request: &mut Request<Body>) -> Result<Self, Error> {
-        let url = request.url()?;
-        if !urls::is_http(&url) {
-            return Err(Error::new(
-                ErrorKind::UnsupportedScheme,
-                format!("nothing in this stack fetches {}: URLs", url.scheme()),
-            ));
+        let url = trip::sendable_url(request)?;
+        let mut extensions = std::mem::take(request.extensions_mut());
+        let Trip { route, source, .. } = extensions.remove().unwrap_or_default();
+        let meta = extensions.get().map(Meta::share);
+        if extensions.len() > usize::from(meta.is_some()) {
+            extensions.clear();
         }
-        trip::check_owners(request)?;
-        let trip = Trip::of(request);
-        let (route, source) = (std::mem::take(&mut trip.route), trip.source.take());
-        let meta = request.extensions_mut().remove();
-        request.extensions_mut().clear();
         request.headers_mut().remove(header::PROXY_AUTHORIZATION);
-        Ok(Self { shared: Arc::clone(shared), url, route, source, meta })
+        Ok(Self { shared: Arc::clone(shared), url, route, source, meta, extensions })
     }
 
-    async fn run(self, request: Request<Body>) -> Result<Response<ResponseBody>, Error> {
+    async fn run(mut self, request: Request<Body>) -> Result<Response<ResponseBody>, Error> {
         match self.send(request).await {
             Ok((mut response, peer)) => {
                 tracing::debug!(status = response.status().as_u16(), version = ?response.version(), ?peer, "received");
                 let public =
                     peer.or_else(|| address::literal(&self.url)).is_none_or(self.shared.guard.is_public);
+                std::mem::swap(response.extensions_mut(), &mut self.extensions);
+                response.extensions_mut().extend(self.extensions);
                 response.extensions_mut().insert(Arrival { url: self.url, public });
-                self.meta.map(|meta| response.extensions_mut().insert(meta));
+                self.meta.inspect(|meta| ext::attach(&mut response, meta));
                 Ok(response)
             }
             Err(error) => Err(error.at(&self.url).with_meta(self.meta.as_ref())),
@@ -155,7 +154,7 @@ impl Exchange {
                 .map_or(Ok(()), |address| self.check_address(address))?;
             let spare =
                 (http2 || reused && request.method().is_idempotent()).then(|| copy(&request)).flatten();
-            self.address(&mut request, &uri, http2)?;
+            self.address(&mut request, &uri, &connection)?;
             tracing::debug!(method = %request.method(), reused, headers = ?Masked(request.headers()), "sending");
             let Failure { error, unsent, unprocessed } =
                 match connection.send(request, pool, self.meta.as_ref()).await {
@@ -190,7 +189,8 @@ impl Exchange {
     }
 
     /// Gives the request the target and headers that its kind of connection needs.
-    fn address(&self, request: &mut Request<Body>, uri: &Uri, http2: bool) -> Result<(), Error> {
+    fn address(&self, request: &mut Request<Body>, uri: &Uri, connection: &Connection) -> Result<(), Error> {
+        let http2 = connection.is_http2();
         let invalid = |cause: http::Error| {
             Error::new(ErrorKind::InvalidRequest, "the request cannot be sent").caused_by(cause)
         };
@@ -215,11 +215,8 @@ impl Exchange {
         if needs_length {
             headers.insert(header::CONTENT_LENGTH, const { HeaderValue::from_static("0") });
         }
-        if !http2 && let header::Entry::Vacant(host) = headers.entry(header::HOST) {
-            host.insert(
-                HeaderValue::try_from(&self.url[Position::BeforeHost..Position::AfterPort])
-                    .map_err(|cause| invalid(cause.into()))?,
-            );
+        if let Connection::Http1(connection) = connection {
+            headers.entry(header::HOST).or_insert_with(|| connection.host.clone());
         }
         if let Some(proxy) = forwarder {
             headers.extend(proxy.headers.clone());

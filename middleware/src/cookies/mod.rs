@@ -144,12 +144,8 @@ impl CookiesLayer {
     }
 
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<Store, Error> {
-        Trip::enter(request, Owner::Cookies).must_precede(
-            Owner::Cookies,
-            &[Owner::Cache],
-            "one session would get another's pages",
-        )?;
-        let url = request.url()?;
+        let (passed, url) = Trip::enter_at(request, Owner::Cookies)?;
+        passed.must_precede(Owner::Cookies, &[Owner::Cache], "one session would get another's pages")?;
         if trip::is_set(request, DontMergeCookies)? || !urls::is_http(&url) {
             return Ok(Store(None));
         }

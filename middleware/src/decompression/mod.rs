@@ -41,6 +41,7 @@ use crate::{
     future::{After, Refusable},
     limits::{Limits, Meter},
     route::RouteAware,
+    trip::Trip,
 };
 
 /// More codings on one body than this are left in the header, undecoded.
@@ -104,7 +105,9 @@ where
                 .entry(ACCEPT_ENCODING)
                 .or_insert(const { HeaderValue::from_static("gzip, deflate, br, zstd") });
         }
-        let prepared = request.url().map(|url| Decode { url, meta: request.meta().share(), off: self.off });
+        let limits = request.extensions().get::<Trip>().map(|trip| trip.limits).unwrap_or_default();
+        let prepared =
+            request.url().map(|url| Decode { url, meta: request.meta().share(), limits, off: self.off });
         Refusable::call(&mut self.inner, request, prepared)
     }
 }
@@ -114,6 +117,8 @@ where
 pub struct Decode {
     url: Arc<Url>,
     meta: Meta,
+    /// Those of a `SizeLimitLayer` above; one beneath puts its own on the response.
+    limits: Limits,
     off: bool,
 }
 
@@ -141,7 +146,7 @@ impl<B: Body> After<B> for Decode {
         let limits = response
             .extensions_mut()
             .remove()
-            .map_or_else(|| Limits::default().for_request(Some(&self.meta)), Ok)?;
+            .map_or_else(|| self.limits.for_request(Some(&self.meta)), Ok)?;
         let (meter, status) = (Meter { limits, url: self.url, total: 0 }, response.status());
         Ok(response.map(|inner| DecodedBody::new(inner, &codings, meter, self.meta, status)))
     }

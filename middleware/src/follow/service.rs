@@ -104,7 +104,7 @@ fn check<P: Policy<R>, R, B>(policy: &P, request: &mut Request<B>) -> Result<(),
             Owner::Slot,
             Owner::S3,
         ];
-        trip.must_precede(P::OWNER, &each_hop, "it would judge only the first hop of a redirect")?;
+        trip.passed.must_precede(P::OWNER, &each_hop, "it would judge only the first hop of a redirect")?;
     }
     request.extensions().get().map_or(Ok(()), |meta| policy.check(meta))
 }

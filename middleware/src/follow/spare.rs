@@ -41,7 +41,7 @@ impl<B: Replay> Spare<B> {
         *request.uri_mut() = match &attempt.target {
             Target::Uri(uri) => uri.clone(),
             #[cfg(feature = "url")]
-            Target::Url(_) => trip.url.as_ref().map(|(_, uri)| uri.clone()).unwrap_or_default(),
+            Target::Url(_) => trip.aim.as_ref().map(|aim| aim.uri.clone()).unwrap_or_default(),
         };
         *request.method_mut() = attempt.method.clone();
         *request.version_mut() = self.version;

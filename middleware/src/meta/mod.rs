@@ -18,12 +18,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod encoding;
 mod owner;
 pub(crate) mod shared;
 mod value;
 
 use std::{
-    borrow::Cow,
     fmt,
     sync::{
         Arc, OnceLock,
@@ -32,8 +32,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
+use smol_str::SmolStr;
 
 pub use self::{
     owner::{BUILT_IN, BuiltIn, Owner, Owners},
@@ -82,7 +83,7 @@ macro_rules! key {
 #[derive(Default)]
 pub struct Meta(Arc<Inner>);
 
-type Entries = Vec<(Cow<'static, str>, Stored)>;
+type Entries = Vec<(SmolStr, Stored)>;
 pub(crate) type Blame = Box<dyn FnOnce(&Meta) + Send>;
 
 #[derive(Default)]
@@ -170,7 +171,7 @@ impl Meta {
             tracing::error!(key = K::NAME, %error, "this meta value cannot be stored");
             Value::Null.into()
         });
-        self.put(Cow::Borrowed(K::NAME), const { marks(K::NAME) }, value);
+        self.put(SmolStr::new_static(K::NAME), const { marks(K::NAME) }, value);
         if K::SECRET && const { owner::find(K::NAME).is_none() } && !K::NAME.starts_with('_') {
             self.append(SecretKeys, K::NAME.to_owned());
         }
@@ -179,7 +180,7 @@ impl Meta {
     /// Sets a key whose JSON form is this text, without the copy that serializing it would make.
     #[inline]
     pub(crate) fn set_text<K: Key>(&self, _key: K, text: &str) {
-        self.put(Cow::Borrowed(K::NAME), const { marks(K::NAME) }, Stored::Text(text.into()));
+        self.put(SmolStr::new_static(K::NAME), const { marks(K::NAME) }, Stored::Text(text.into()));
     }
 
     /// Removes a key.
@@ -200,7 +201,7 @@ impl Meta {
     pub fn set_json(&self, name: impl Into<String>, value: Value) {
         let name = name.into();
         let marks = marks(&name);
-        self.put(Cow::Owned(name), marks, value.into());
+        self.put(name.into(), marks, value.into());
     }
 
     /// Makes a key sticky: links followed from this request's page inherit it, and pass it on.
@@ -233,7 +234,7 @@ impl Meta {
             .map(|(name, value)| {
                 let hidden = secret.iter().any(|secret| *secret == name);
                 let value = owner::mask(&name, value.to_json(), hidden);
-                (name.into_owned(), value)
+                (name.into(), value)
             })
             .collect()
     }
@@ -327,7 +328,7 @@ impl Meta {
         self.0.marks.load(Relaxed) & marks == marks
     }
 
-    fn put(&self, name: Cow<'static, str>, marks: u64, value: Stored) {
+    fn put(&self, name: SmolStr, marks: u64, value: Stored) {
         let entries = &mut self.0.state.lock().entries;
         // Writers hold the lock, so this needs no read-modify-write.
         self.0.marks.store(self.0.marks.load(Relaxed) | marks, Relaxed);
@@ -361,21 +362,5 @@ impl Clone for Meta {
 impl fmt::Debug for Meta {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", Value::Object(self.printable()))
-    }
-}
-
-impl Serialize for Meta {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.state.lock().entries.iter().map(|(name, value)| (name, value)))
-    }
-}
-
-impl<'de> Deserialize<'de> for Meta {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let meta = Self::new();
-        for (name, value) in Map::deserialize(deserializer)? {
-            meta.set_json(name, value);
-        }
-        Ok(meta)
     }
 }

@@ -108,7 +108,7 @@ impl ProxyLayer {
     }
 
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<Watch, Error> {
-        Trip::enter(request, Owner::Proxy).must_precede(
+        Trip::enter(request, Owner::Proxy).passed.must_precede(
             Owner::Proxy,
             &[Owner::Ftp],
             "FTP would go direct",
