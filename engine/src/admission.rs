@@ -16,7 +16,7 @@ use crate::{
         follow::{FollowUp, Reason, RedirectReasons, RedirectUrls},
         key,
         offsite::AllowOffsite,
-        slot,
+        slot, urls,
     },
     spider::IsStartRequest,
 };
@@ -135,9 +135,9 @@ impl<V> Admission<V> {
         {
             crawl.stats().inc("urllength/request_ignored_count");
             tracing::info!(
-                "skipped a URL of over {} characters: {:.200}",
+                "skipped a URL of over {} bytes: {:.200}",
                 self.url_length_limit,
-                url.as_str()
+                urls::printable(url)
             );
             return None;
         }

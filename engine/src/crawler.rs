@@ -14,7 +14,7 @@ use crate::{
     admission::Fingerprinter,
     download::{Choices, Downloader},
     middleware::{Body, FullBody, client::ClientBuilder, read_body::ReadBodyLayer},
-    pipeline::{BoxPipeline, Feed},
+    pipeline::{BoxPipeline, Feed, Pipeline},
     run::Starts,
     spider::{Call, Out, RulesLayer, SpiderService},
 };
@@ -35,7 +35,8 @@ pub struct Crawler<S: Spider> {
     spider_layers: Vec<WrapSpider<S>>,
     fingerprint: Option<Fingerprinter<S::Visit>>,
     choices: Choices,
-    pipeline: BoxPipeline<S::Item>,
+    first_stages: Pipeline<S::Item>,
+    pipeline: Option<BoxPipeline<S::Item>>,
     feeds: Vec<Feed>,
     expect: Expect,
     control: Control,
@@ -56,7 +57,8 @@ impl<S: Spider> Crawler<S> {
             spider_layers: Vec::new(),
             fingerprint: None,
             choices: Choices::default(),
-            pipeline: BoxPipeline::default(),
+            first_stages: Pipeline::new(),
+            pipeline: None,
             feeds: Vec::new(),
             expect: Expect::default(),
             control: Control::default(),
@@ -115,8 +117,11 @@ impl<S: Spider> Crawler<S> {
     }
 
     /// Follows links by the rules of this layer.
-    pub fn rules_layer(self, rules: RulesLayer<S::Visit>) -> Self {
-        Self { rules, ..self }
+    pub fn rules_layer(mut self, rules: RulesLayer<S::Visit>) -> Self {
+        if !std::mem::replace(&mut self.rules, rules).is_empty() {
+            self.note(Err(Error::config("rules", "they were given twice; give them all in one list")));
+        }
+        self
     }
 
     /// Keeps the crawl to these domains and their subdomains.
@@ -124,9 +129,10 @@ impl<S: Spider> Crawler<S> {
         self.set("ALLOWED_DOMAINS", domains.into_iter().map(Into::into).collect::<Vec<String>>())
     }
 
-    /// Replaces all the settings.
-    pub fn settings(self, settings: Settings) -> Self {
-        Self { settings, ..self }
+    /// Applies these settings. One that was set before, and is not set in them, stays.
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.settings.overlay(settings);
+        self
     }
 
     /// Changes one setting.
@@ -226,9 +232,17 @@ impl<S: Spider> Crawler<S> {
         Self { fingerprint: Some(Box::new(fingerprint)), ..self }
     }
 
-    /// Sends the items through this pipeline.
-    pub fn pipeline(self, pipeline: impl Into<BoxPipeline<S::Item>>) -> Self {
-        Self { pipeline: pipeline.into(), ..self }
+    /// Sends the items through this pipeline. A spider file's own stages come before it.
+    pub fn pipeline(mut self, pipeline: impl Into<BoxPipeline<S::Item>>) -> Self {
+        if self.pipeline.replace(pipeline.into()).is_some() {
+            self.note(Err(Error::config("a pipeline", "two were given; join them with `Pipeline::then`")));
+        }
+        self
+    }
+
+    #[cfg(feature = "spider-file")]
+    pub(crate) fn first_stages(self, first_stages: Pipeline<S::Item>) -> Self {
+        Self { first_stages, ..self }
     }
 
     /// Adds a sink to the pipeline.
@@ -238,7 +252,8 @@ impl<S: Spider> Crawler<S> {
     }
 
     /// States what a healthy crawl gives. The report lists each breach.
-    pub fn expect(self, expect: Expect) -> Self {
+    pub fn expect(mut self, expect: Expect) -> Self {
+        self.note(expect.check());
         Self { expect, ..self }
     }
 

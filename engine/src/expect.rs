@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::Stats;
+use crate::{Error, Stats};
 
 /// Expectations of a crawl. Each breach is in the [`Report`](crate::Report), and counted in `expect/breaches`.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -61,6 +61,15 @@ impl Expect {
     #[cfg(feature = "spider-file")]
     pub(crate) fn fields(&self) -> impl Iterator<Item = &str> {
         self.fields.keys().map(String::as_str)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let mut shares = self.max_failure_share.iter().chain(self.fields.values());
+        shares.try_for_each(|Share(share)| {
+            Share::try_from(*share)
+                .map(drop)
+                .map_err(|cause| Error::config(format_args!("the expectation {share}"), cause))
+        })
     }
 
     pub(crate) fn breaches(&self, stats: &Stats) -> Vec<String> {

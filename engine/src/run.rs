@@ -32,14 +32,13 @@ use crate::{
     admission::{Admission, Lineage},
     crawl::Crawl,
     download::Downloader,
-    error::panic_text,
     frontier::{Frontier, Health, Lease, Next, Probe, Queued, Ticket},
     middleware::{
         self, ErrorKind, Source,
         retry::{DontRetry, RetryTimes},
         urls,
     },
-    pipeline::{Counter, Running},
+    pipeline::{Counter, Running, from_panic},
     spider::{Call, Input, SpiderService, Visit, spider_error},
 };
 
@@ -244,7 +243,7 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
     async fn download<T>(&self, stack: &mut Downloader, request: &Request<T>) -> Downloaded {
         let caught = AssertUnwindSafe(self.crawl.downloads.send(stack, request, true)).catch_unwind().await;
         caught.unwrap_or_else(|panic| {
-            Err(middleware::Error::new(ErrorKind::InvalidRequest, format!("a layer {}", panic_text(&*panic)))
+            Err(middleware::Error::new(ErrorKind::InvalidRequest, format!("a layer {}", from_panic(panic)))
                 .at(&request.url))
         })
     }
@@ -292,8 +291,9 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
         let call = self.results.call_for(request, result);
         let (run, source) = (Arc::clone(self), call.out.source.clone());
         let called = match spider.ready().await {
-            Ok(spider) => std::panic::catch_unwind(AssertUnwindSafe(|| spider.call(call)))
-                .map_err(|panic| panic_text(&*panic).into()),
+            Ok(spider) => {
+                std::panic::catch_unwind(AssertUnwindSafe(|| spider.call(call))).map_err(from_panic)
+            }
             Err(error) => Err(error),
         };
         let mut rest = Box::pin(async move {
@@ -325,7 +325,7 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
         ticket: Option<u64>,
     ) -> Result<(), Error> {
         let output = AssertUnwindSafe(output).catch_unwind().await;
-        let output = output.unwrap_or_else(|panic| Err(panic_text(&*panic).into()));
+        let output = output.unwrap_or_else(|panic| Err(from_panic(panic)));
         let Out { items, requests, meta, page, .. } = output.unwrap_or_else(|error| {
             spider_error(self.crawl.stats(), source.as_deref().map(Source::url), "layer", &error);
             Out::new(None, None, Meta::new(), None)

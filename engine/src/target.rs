@@ -9,6 +9,7 @@ use crate::{
 
 /// Where a request goes. Text is resolved against the page that the request is made from.
 #[derive(Clone)]
+#[non_exhaustive]
 pub enum Target {
     /// An absolute URL.
     Url(Arc<Url>),

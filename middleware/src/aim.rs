@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{Uri, uri::Scheme};
+use http::Uri;
 use url::Url;
 
 /// The full URL, with the `Uri` that it stood for, which shows when another layer has changed that.
@@ -25,10 +25,17 @@ pub(crate) struct Spot {
 impl Spot {
     #[inline]
     pub(crate) fn of(uri: &Uri) -> Option<Self> {
-        let (scheme, span) = (uri.scheme()?, |text: &str| (text.as_ptr().addr(), text.len()));
-        let (authority, target) = (span(uri.authority()?.as_str()), span(uri.path_and_query()?.as_str()));
-        let is_https = *scheme == Scheme::HTTPS;
-        (is_https || *scheme == Scheme::HTTP).then_some(Self { is_https, authority, target })
+        let is_https = match uri.scheme_str()? {
+            "http" => false,
+            "https" => true,
+            _ => return None,
+        };
+        let span = |text: &str| (text.as_ptr().addr(), text.len());
+        Some(Self {
+            is_https,
+            authority: span(uri.authority()?.as_str()),
+            target: span(uri.path_and_query()?.as_str()),
+        })
     }
 }
 

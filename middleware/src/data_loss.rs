@@ -106,6 +106,7 @@ where
 
 /// Wraps the body for [`DataLoss`].
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Tolerance(Option<Meta>);
 
 impl<B> After<B> for Tolerance {

@@ -111,6 +111,7 @@ where
 }
 
 /// Judges the status for [`HttpError`].
+#[doc(hidden)]
 pub struct Verdict {
     config: HttpErrorLayer,
     meta: Option<Meta>,

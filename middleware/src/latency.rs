@@ -79,6 +79,7 @@ where
 
 /// Stops the clock for [`Latency`].
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Stopwatch {
     meta: Meta,
     started: Instant,

@@ -49,6 +49,7 @@ key!(
 
 /// How much of the referring URL is sent: the W3C policies, and Scrapy's default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Policy {
     /// As `NoReferrerWhenDowngrade`, and never from `s3:`.
     #[default]

@@ -107,6 +107,7 @@ where
 
 /// Checks the declared size for [`SizeLimit`], and starts counting.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Measure(Meter);
 
 impl<B: Body> After<B> for Measure {

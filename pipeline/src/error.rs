@@ -74,7 +74,9 @@ pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     text
 }
 
-pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> BoxError {
+/// A caught panic as an error. The crawler words its own the same way.
+#[doc(hidden)]
+pub fn from_panic(payload: Box<dyn Any + Send>) -> BoxError {
     let text =
         payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref().copied());
     format!("panicked: {}", text.unwrap_or("no message")).into()

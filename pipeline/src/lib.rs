@@ -17,7 +17,7 @@ mod stats;
 mod table;
 
 pub use context::Context;
-pub use error::{BoxError, Error, ErrorKind};
+pub use error::{BoxError, Error, ErrorKind, from_panic};
 pub use feed::{Feed, FeedDefaults, Mode};
 pub use format::Format;
 #[cfg(feature = "images")]

@@ -103,7 +103,8 @@ impl<S: Spider> Crawler<S> {
         let context = context.with_stats(stats.clone()).with_durability(durability);
         #[cfg(feature = "files")]
         let context = context.with_extension(Arc::clone(&crawl) as Arc<dyn crate::pipeline::Fetcher>);
-        let pipeline = self.pipeline.sinks(feeds).open(context).await?;
+        let pipeline =
+            self.pipeline.unwrap_or_default().after(self.first_stages).sinks(feeds).open(context).await?;
         if stats.get("start_time").is_none() {
             stats.set("start_time", jiff::Timestamp::now().to_string());
         }

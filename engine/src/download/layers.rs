@@ -93,10 +93,7 @@ impl Layers {
 
     fn from_settings(s: &Settings) -> Result<Self, Error> {
         let on = |name| s.get_or_default::<bool>(name);
-        let hops = Hops {
-            max_times: s.get("REDIRECT_MAX_TIMES")?,
-            priority_adjust: s.get("REDIRECT_PRIORITY_ADJUST")?,
-        };
+        let hops = Hops::new(s.get("REDIRECT_MAX_TIMES")?, s.get("REDIRECT_PRIORITY_ADJUST")?);
         let retry = RetryLayer::new()
             .any_method(true)
             .times(s.get("RETRY_TIMES")?)
@@ -264,11 +261,7 @@ fn slots(s: &Settings) -> Result<SlotLayer, Error> {
         jitter: Option<f64>,
     }
     let jitter = if s.get("RANDOMIZE_DOWNLOAD_DELAY")? { s.get("DOWNLOAD_DELAY_JITTER")? } else { 0.0 };
-    let all = SlotConfig {
-        concurrency: s.get("CONCURRENT_REQUESTS_PER_DOMAIN")?,
-        delay: s.duration("DOWNLOAD_DELAY"),
-        jitter,
-    };
+    let all = SlotConfig::new(s.get("CONCURRENT_REQUESTS_PER_DOMAIN")?, s.duration("DOWNLOAD_DELAY"), jitter);
     let layer = SlotLayer::new()
         .concurrency(all.concurrency)
         .delay(all.delay)
@@ -280,7 +273,7 @@ fn slots(s: &Settings) -> Result<SlotLayer, Error> {
             .map_or(Ok(all.delay), Duration::try_from_secs_f64)
             .map_err(|cause| Error::config("DOWNLOAD_SLOTS", cause))?;
         let concurrency = own.concurrency.map_or(all.concurrency, Into::into);
-        Ok(layer.slot(name, SlotConfig { concurrency, delay, jitter: own.jitter.unwrap_or(jitter) }))
+        Ok(layer.slot(name, SlotConfig::new(concurrency, delay, own.jitter.unwrap_or(jitter))))
     })
 }
 

@@ -52,7 +52,7 @@ pub struct Page {
     response: Response<Bytes>,
     markup: OnceLock<Option<Markup>>,
     text: OnceLock<(ByteString, &'static Encoding)>,
-    tree: OnceLock<Tree>,
+    tree: OnceLock<Box<Tree>>,
     links: OnceLock<links::Found>,
     json: OnceLock<Box<Result<serde_json::Value, DataError>>>,
 }
@@ -221,9 +221,11 @@ impl Page {
     }
 
     fn tree(&self) -> &Tree {
-        self.tree.get_or_init(|| match self.markup() {
-            Some(Markup::Xml) => xml::parse(self.source()),
-            _ => html::parse(&self.decoded().0.slice(..self.source().len())),
+        self.tree.get_or_init(|| {
+            Box::new(match self.markup() {
+                Some(Markup::Xml) => xml::parse(self.source()),
+                _ => html::parse(&self.decoded().0.slice(..self.source().len())),
+            })
         })
     }
 

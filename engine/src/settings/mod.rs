@@ -79,6 +79,14 @@ impl Settings {
         Self(table::BUILT_IN.iter().map(setting).collect())
     }
 
+    /// Takes what `later` has set or registered.
+    pub(crate) fn overlay(&mut self, later: Self) {
+        for (name, mut setting) in later.0 {
+            setting.value = setting.value.or_else(|| self.0.remove(&name)?.value);
+            self.0.insert(name, setting);
+        }
+    }
+
     /// Adds a setting of your own. Its default gives its type; null allows any. A name with the word
     /// `PASS`, `PASSWORD`, `SECRET`, `TOKEN` or `KEY` is masked when printed.
     pub fn register(&mut self, name: &str, default: impl Into<Value>, meaning: impl Into<String>) {

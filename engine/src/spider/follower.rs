@@ -50,14 +50,11 @@ impl Tally {
 /// A link that the memo does not know.
 struct Unknown<'a> {
     link: Link<'a>,
+    /// The length of its `href` without the fragment.
+    length: usize,
     key: u128,
     /// Set while it is a plain link that a rule wants, and may have been seen.
     seen_as: Option<Fingerprint>,
-}
-
-fn without_fragment<'a>(link: &'a Link<'_>) -> &'a str {
-    let href = link.href();
-    memchr::memchr(b'#', href.as_bytes()).map_or(href, |at| &href[..at])
 }
 
 impl<'a, V: Visit, I> Follower<'a, V, I> {
@@ -74,23 +71,24 @@ impl<'a, V: Visit, I> Follower<'a, V, I> {
             (LinkKeys::new(self.page, base, group.id), Arc::ptr_eq(base, self.page.url()));
         let mut unknown = Vec::with_capacity(links.len().min(12));
         for link in links {
-            let href = without_fragment(&link);
+            let href = link.href();
+            let href = memchr::memchr(b'#', href.as_bytes()).map_or(href, |at| &href[..at]);
             if href.is_empty() && is_own_base || group.rules[0].links.obey_nofollow && link.nofollow() {
                 continue;
             }
             let key = keys.of(href);
             match memo.and_then(|memo| memo.get(key)) {
                 Some(verdict) => self.tally.add(verdict),
-                None => unknown.push(Unknown { link, key, seen_as: None }),
+                None => unknown.push(Unknown { length: href.len(), link, key, seen_as: None }),
             }
         }
         if let Some(crawl) = &crawl {
             let mut plain = PlainLinks::new(base);
             let is_wanted =
                 |it: &Plain<'_>| group.rules.iter().any(|rule| rule.links.matches_on(base, it.text, it.path));
-            for Unknown { link, seen_as, .. } in &mut unknown {
+            for Unknown { link, length, seen_as, .. } in &mut unknown {
                 *seen_as = plain
-                    .resolve(without_fragment(link))
+                    .resolve(&link.href()[..*length])
                     .filter(is_wanted)
                     .map(|it| Fingerprint::of(it.text));
             }
@@ -98,7 +96,7 @@ impl<'a, V: Visit, I> Follower<'a, V, I> {
                 seen_as.take_if(|fingerprint| !crawl.seen.contains(*fingerprint));
             }
         }
-        for Unknown { link, key, seen_as } in unknown {
+        for Unknown { link, key, seen_as, .. } in unknown {
             // The same link may stand earlier on this page.
             let verdict = seen_as.map(|_| Verdict::Seen).or_else(|| memo?.get(key)).or_else(|| {
                 self.hrefs.insert(Fingerprint(key)).then(|| self.follow(&link, &group)).flatten()

@@ -10,7 +10,7 @@ use crate::{
     page::{Links, Query},
 };
 
-/// Files that hold no links or fields, much as Scrapy lists them. Sorted, for a binary search.
+/// Files that hold no links or fields, much as Scrapy lists them.
 const SKIPPED_EXTENSIONS: &[&str] = &[
     "3gp", "7z", "7zip", "aac", "ai", "aiff", "apk", "asf", "asx", "au", "avi", "avif", "bat", "bin", "bmp",
     "bz2", "cdr", "cpl", "css", "dmg", "doc", "docb", "docm", "docx", "dotm", "dotx", "drw", "dxf", "eps",
@@ -41,13 +41,9 @@ pub(crate) fn pattern(text: &str) -> Result<Regex, Error> {
     Regex::new(text).map_err(|cause| Error::config(format_args!("the pattern {text:?}"), cause))
 }
 
-/// Up to eight letters as one number that sorts as they do, in lower case.
+/// Up to eight letters as one number, in lower case.
 fn pack(letters: &[u8]) -> u64 {
-    letters
-        .iter()
-        .zip((0..8).rev())
-        .map(|(letter, place)| u64::from(letter.to_ascii_lowercase()) << (8 * place))
-        .sum()
+    letters.iter().fold(0, |word, letter| word << 8 | u64::from(letter.to_ascii_lowercase()))
 }
 
 /// Whether a link on `page` is of a kind that a crawl follows.
@@ -172,12 +168,12 @@ impl LinkExtractor {
             let path = path.to_ascii_lowercase();
             return own.iter().any(|extension| path.ends_with(extension));
         }
-        static PACKED: LazyLock<Vec<u64>> =
+        static PACKED: LazyLock<foldhash::HashSet<u64>> =
             LazyLock::new(|| SKIPPED_EXTENSIONS.iter().map(|known| pack(known.as_bytes())).collect());
         let tail = &path.as_bytes()[path.len().saturating_sub(6)..];
         tail.iter()
             .rposition(|byte| *byte == b'.')
-            .is_some_and(|dot| PACKED.binary_search(&pack(&tail[dot + 1..])).is_ok())
+            .is_some_and(|dot| PACKED.contains(&pack(&tail[dot + 1..])))
     }
 
     /// The URL to request for a link, if it is wanted.

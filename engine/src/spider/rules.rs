@@ -81,6 +81,10 @@ impl<V: Visit> RulesLayer<V> {
         }))
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.rules.is_empty()
+    }
+
     /// Lets the rules also take the pages that no rule requested, such as start pages, by their URLs.
     #[must_use]
     pub fn match_every_page(mut self) -> Self {

@@ -13,8 +13,8 @@ use tower::{Service, util::BoxCloneSyncService};
 use super::{Failure, Out, Spider};
 use crate::{
     BoxError, Page, Request, Stats, Url,
-    error::panic_text,
     middleware::{self, ErrorKind, urls},
+    pipeline::from_panic,
 };
 
 /// The spider with the layers that are around it so far.
@@ -86,7 +86,7 @@ impl<S: Spider> Service<Call<S::Visit, S::Item>> for Callbacks<S> {
                     Some(error) if is_errback => unhandled(&out.stats(), error),
                     _ => spider_error(&out.stats(), out.url(), "error", &error),
                 },
-                Err(panic) => spider_error(&out.stats(), out.url(), "panic", &panic_text(&*panic)),
+                Err(panic) => spider_error(&out.stats(), out.url(), "panic", &from_panic(panic)),
             }
             Ok(out)
         })

@@ -28,7 +28,7 @@ enum Kind {
     Sitemap,
 }
 
-type Filter = Arc<dyn Fn(&SitemapEntry) -> bool + Send + Sync>;
+type Filter<T> = Arc<dyn Fn(&T) -> bool + Send + Sync>;
 
 /// Sitemaps to crawl: indexes, gzip, text, RSS and Atom. It is also the layer that reads them.
 ///
@@ -40,7 +40,8 @@ pub struct Sitemaps<V> {
     rules: Vec<(Regex, V)>,
     follow: Vec<Regex>,
     since: Option<SystemTime>,
-    filter: Option<Filter>,
+    filter: Option<Filter<SitemapEntry>>,
+    wanted: Option<Filter<str>>,
     alternates: bool,
 }
 
@@ -56,6 +57,7 @@ impl<V: Visit> Sitemaps<V> {
             follow: Vec::new(),
             since: None,
             filter: None,
+            wanted: None,
             alternates: false,
         }
     }
@@ -88,6 +90,12 @@ impl<V: Visit> Sitemaps<V> {
     #[must_use]
     pub fn filter(self, keep: impl Fn(&SitemapEntry) -> bool + Send + Sync + 'static) -> Self {
         Self { filter: Some(Arc::new(keep)), ..self }
+    }
+
+    /// Leaves pages, alternates among them, for whose URL `keep` is false.
+    #[cfg(feature = "spider-file")]
+    pub(crate) fn wanted(self, keep: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self { wanted: Some(Arc::new(keep)), ..self }
     }
 
     /// Also follows each entry's `hreflang` alternates.
@@ -149,7 +157,9 @@ impl<V: Visit> Sitemaps<V> {
                 if self.follow.is_empty() || self.follow.iter().any(|regex| regex.is_match(url)) {
                     out.request(self.request(url, Kind::Sitemap));
                 }
-            } else if let Some(visit) = by_rule().or(self.rules.is_empty().then_some(&self.visit)) {
+            } else if let Some(visit) = by_rule().or(self.rules.is_empty().then_some(&self.visit))
+                && self.wanted.as_ref().is_none_or(|keep| keep(url))
+            {
                 out.follow(url, visit.clone());
             }
         }

@@ -98,8 +98,8 @@ impl SpiderFile {
     /// them first. The file's `allowed_domains` count unless `ALLOWED_DOMAINS` is set. It waits for the
     /// first URL of a `start_urls_file`.
     ///
-    /// Its pipeline holds the stages for `require`, `unique`, files and `[expect]`'s fields, and
-    /// [`Crawler::pipeline`] replaces them.
+    /// It has the stages for `require`, `unique`, files and `[expect]`'s fields, and those of
+    /// [`Crawler::pipeline`] come after them.
     ///
     /// # Errors
     /// If a pattern, selector or start request is wrong, or an argument is missing or has no use.
@@ -128,7 +128,7 @@ impl SpiderFile {
         let crawler = Crawler::new(spider)
             .settings(settings)
             .rules_layer(RulesLayer::new(rules).match_every_page())
-            .pipeline(pipeline)
+            .first_stages(pipeline)
             .expect(schema.expect.as_ref().map(|expect| expect.get_ref().clone()).unwrap_or_default());
         starts.add_to(crawler, wanted)
     }

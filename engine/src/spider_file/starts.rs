@@ -20,7 +20,6 @@ pub(super) struct Starts {
     requests: Vec<Request<Visit>>,
     specs: Vec<(Url, RequestSpec)>,
     sitemaps: Option<Sitemaps<Visit>>,
-    alternates: bool,
     list: Option<PathBuf>,
 }
 
@@ -48,8 +47,7 @@ impl Starts {
                 "it has nowhere to start; give start_urls, start_urls_file, [[requests]] or [sitemaps]";
             return Err(source.error(None, cause));
         }
-        let alternates = schema.sitemaps.as_ref().is_some_and(|spec| spec.get_ref().alternates);
-        Ok(Self { requests, specs, sitemaps, alternates, list })
+        Ok(Self { requests, specs, sitemaps, list })
     }
 
     /// The file's `[[requests]]`, each with its URL.
@@ -64,12 +62,8 @@ impl Starts {
     ) -> Result<Crawler<FileSpider>, Error> {
         let mut crawler = crawler.requests(self.requests);
         if let Some(sitemaps) = self.sitemaps {
-            crawler = crawler.sitemaps(sitemaps.filter(move |entry| {
-                let alternates = entry.alternates.iter().filter(|_| self.alternates);
-                let mut listed = std::iter::once(&entry.loc).chain(alternates);
-                entry.is_sitemap
-                    || listed.any(|url| Url::parse(url).map_or(true, |url| wanted.rule(&url).is_some()))
-            }));
+            let is_wanted = move |url: &str| Url::parse(url).map_or(true, |url| wanted.rule(&url).is_some());
+            crawler = crawler.sitemaps(sitemaps.wanted(is_wanted));
         }
         Ok(match self.list {
             Some(path) => crawler.request_stream(url_list(&path)?.map_ok(|url| Request::get(url, None))),

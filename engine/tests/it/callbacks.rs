@@ -171,3 +171,16 @@ async fn a_saved_page_can_be_given_the_keys_of_its_request() {
     });
     assert_eq!(tower_crawl::spider::parse_page(&spider, page, ()).await.unwrap().items, [Some(3)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fingerprint_of_your_own_can_tell_requests_apart_by_a_header() {
+    let server = Server::in_memory();
+    server.route("*", "ok");
+    let requests = ["en", "de", "en"]
+        .map(|language| Request::get("http://a.example/", ()).header("accept-language", language));
+    let by_language =
+        |request: &Request| request.fingerprint().and(request.header_value("accept-language").unwrap());
+    let (items, _) =
+        collect(in_memory(&server, recorder()).requests(requests).fingerprint(by_language)).await;
+    assert_eq!(items.len(), 2);
+}

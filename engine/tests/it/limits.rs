@@ -1,8 +1,14 @@
 //! The limits of `docs/limits.md`, each at its edge and just past it, with the default settings.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use tower_crawl::{Flow, Pipeline, Report, Request, Settings, spider_fn};
+use tower_crawl::{Flow, Pipeline, Report, Request, Settings, Url, spider_fn};
 use tower_crawl_testserver::{Reply, Request as Asked, Server};
 
 use crate::common::{follower, in_memory, links, recorder};
@@ -123,4 +129,21 @@ async fn failures_are_counted_for_100_hosts() {
     let names = report.stats.snapshot().into_keys();
     let hosts = names.filter(|name| name.starts_with("request_failed_host_count/")).count();
     assert_eq!((report.failures(), hosts), (101, 100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn start_requests_are_read_10_000_ahead_and_200_000_more_for_a_host_that_is_away() {
+    for (reply, ahead) in [(Reply::stall(), 10_000), (Reply::status(503), 210_000)] {
+        let (server, read) = (Server::in_memory(), Arc::new(AtomicUsize::new(0)));
+        server.route("*", reply);
+        let (counted, url) = (Arc::clone(&read), Arc::new(Url::parse(START).unwrap()));
+        let endless = std::iter::repeat_with(move || {
+            let mut url = Url::clone(&url);
+            url.set_path(&counted.fetch_add(1, Relaxed).to_string());
+            Request::get(url, ())
+        });
+        let run = in_memory(&server, recorder()).requests(endless).run();
+        assert!(tokio::time::timeout(Duration::from_secs(100), run).await.is_err());
+        assert!((ahead..ahead + 1100).contains(&read.load(Relaxed)), "{read:?}");
+    }
 }

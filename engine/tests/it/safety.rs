@@ -111,3 +111,11 @@ async fn pages_that_share_a_gate_are_all_delivered_and_a_shared_target_once() {
     assert_eq!((items.len(), report.stats.count("dupefilter/filtered")), (21, 19));
     server.assert_received("/new", 1..=4);
 }
+
+#[tokio::test]
+async fn a_local_page_does_not_refresh_to_the_web() {
+    let server = Server::in_memory();
+    let url = "data:text/html,<meta http-equiv=refresh content='0;url=http://a.example/'>";
+    let (items, _) = collect(in_memory(&server, recorder()).start(url, ())).await;
+    assert_eq!((items.len(), server.request_count()), (1, 0));
+}

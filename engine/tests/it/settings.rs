@@ -1,7 +1,10 @@
 //! Reading settings.
 
 use serde_json::{Value, json};
-use tower_crawl::Settings;
+use tower_crawl::{Crawler, Expect, LinkExtractor, Pipeline, Rule, Settings};
+use tower_crawl_testserver::Server;
+
+use crate::common::{collect, follower, in_memory, links};
 
 fn read(name: &str, text: &str) -> Result<Value, String> {
     let mut settings = Settings::new();
@@ -62,4 +65,29 @@ fn defaults_are_valid_and_own_settings_are_typed_and_masked() {
     assert!(settings.set_text("SHOP_PAGES", "many").is_err());
     assert_eq!(settings.get::<u32>("SHOP_PAGES").unwrap(), 3);
     assert!(!format!("{settings:?}").contains("hunter2"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn settings_given_later_keep_what_was_set_before() {
+    let server = Server::in_memory();
+    server.route("*", links(["http://b.example/", "/1"]));
+    let mut later = Settings::new();
+    later.set("USER_AGENT", "later").unwrap();
+    let crawler = in_memory(&server, follower()).allowed_domains(["a.example"]).set("USER_AGENT", "earlier");
+    let (items, _) = collect(crawler.settings(later).start("http://a.example/", ())).await;
+    assert_eq!(items, ["http://a.example/", "http://a.example/1"]);
+    server.requests()[0].assert_header("user-agent", "later");
+}
+
+#[tokio::test]
+async fn a_second_pipeline_or_list_of_rules_and_a_share_over_one_are_mistakes() {
+    let (new, rule) = (|| Crawler::new(follower()), || [Rule::new(LinkExtractor::new(), ())]);
+    for (crawler, message) in [
+        (new().pipeline(Pipeline::new()).pipeline(Pipeline::new()), "two were given"),
+        (new().rules(rule()).rules(rule()), "given twice"),
+        (new().expect(Expect::new().max_failure_share(5.0)), "a share from 0 to 1"),
+        (new().expect(Expect::new().field("title", 95.0)), "a share from 0 to 1"),
+    ] {
+        assert!(crawler.run().await.unwrap_err().to_string().contains(message), "{message}");
+    }
 }

@@ -115,7 +115,15 @@ impl Jars {
     }
 
     pub(super) fn read<T>(&self, label: &str, read: impl FnOnce(&Jar) -> T) -> Option<T> {
-        self.0.read().jars.get(label).map(read)
+        let jars = &self.0.read().jars;
+        // The unnamed jar sorts first. Comparing with its empty label would be slow: glibc's `memcmp` does a
+        // masked load from the dangling pointer of an empty string, which costs about 200 ns.
+        let jar = if label.is_empty() {
+            jars.iter().next().filter(|it| it.0.is_empty()).map(|it| it.1)
+        } else {
+            jars.get(label)
+        };
+        jar.map(read)
     }
 
     pub(super) fn write<T>(&self, label: &str, write: impl FnOnce(&mut Jar) -> T) -> T {

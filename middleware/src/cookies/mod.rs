@@ -45,7 +45,6 @@ use url::Url;
 pub use self::{
     jar::{Cookie, Jar},
     jars::Jars,
-    parse::parse_date,
 };
 pub use crate::meta::shared::CookieJarName as CookieJar;
 use crate::{
@@ -259,6 +258,7 @@ where
 }
 
 /// Stores a response's cookies for [`Cookies`].
+#[doc(hidden)]
 pub struct Store(Option<(Jars, String, Arc<Url>)>);
 
 impl fmt::Debug for Store {

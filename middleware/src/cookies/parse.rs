@@ -1,7 +1,5 @@
 //! `Set-Cookie` and its dates, to RFC 6265 sections 5.1.1 and 5.2.
 
-use std::time::{Duration, SystemTime};
-
 use time::{Date, Month};
 
 /// A `Set-Cookie` header, before it is judged against its sender.
@@ -48,16 +46,6 @@ fn seconds(text: &str) -> Option<i64> {
 }
 
 /// Reads the date of an `Expires` attribute, in any of the forms that browsers accept.
-pub fn parse_date(text: &str) -> Option<SystemTime> {
-    let unix = unix_date(text)?;
-    let offset = Duration::from_secs(unix.unsigned_abs());
-    if unix < 0 {
-        SystemTime::UNIX_EPOCH.checked_sub(offset)
-    } else {
-        SystemTime::UNIX_EPOCH.checked_add(offset)
-    }
-}
-
 fn unix_date(text: &str) -> Option<i64> {
     /// A number of so many digits at the start of a token, and what follows it.
     fn number(token: &str, digits: std::ops::RangeInclusive<usize>) -> Option<(u16, &str)> {

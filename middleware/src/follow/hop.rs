@@ -37,6 +37,7 @@ key!(
 /// Why a hop was made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Reason {
     /// A response with this status had a `Location`.
     Status(u16),
@@ -46,6 +47,7 @@ pub enum Reason {
 
 /// The limits on a chain of hops.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Hops {
     /// The most hops in one chain.
     pub max_times: u32,
@@ -60,6 +62,11 @@ impl Default for Hops {
 }
 
 impl Hops {
+    /// At most `max_times` hops, of which each adds `priority_adjust` to the priority.
+    pub fn new(max_times: u32, priority_adjust: i32) -> Self {
+        Self { max_times, priority_adjust }
+    }
+
     /// Records a hop from the response with this `head` and returns its edit, or `None` if the
     /// request may not or cannot go there.
     ///

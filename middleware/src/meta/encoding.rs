@@ -13,7 +13,9 @@ use super::{Entries, Inner, Meta, State, value::AsJson};
 
 impl Serialize for Meta {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.state.lock().entries.iter().map(|(name, value)| (name, AsJson(value))))
+        serializer.collect_map(
+            self.0.state.lock().entries.iter().map(|(name, value)| (name.as_str(), AsJson(value))),
+        )
     }
 }
 

@@ -19,6 +19,7 @@
 //! ```
 
 mod encoding;
+mod name;
 mod owner;
 pub(crate) mod shared;
 mod value;
@@ -34,13 +35,16 @@ use std::{
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
-use smol_str::SmolStr;
 
+use self::{
+    name::{Name, marks},
+    shared::SecretKeys,
+    value::Stored,
+};
 pub use self::{
     owner::{BUILT_IN, BuiltIn, Owner, Owners},
     shared::{DownloadFlags, Flag, StickyKeys},
 };
-use self::{shared::SecretKeys, value::Stored};
 use crate::{Error, ErrorKind, stats::Stats};
 
 /// The name and value type of one entry of [`Meta`].
@@ -83,7 +87,7 @@ macro_rules! key {
 #[derive(Default)]
 pub struct Meta(Arc<Inner>);
 
-type Entries = Vec<(SmolStr, Stored)>;
+type Entries = Vec<(Name, Stored)>;
 pub(crate) type Blame = Box<dyn FnOnce(&Meta) + Send>;
 
 #[derive(Default)]
@@ -106,20 +110,6 @@ struct State {
 struct Hooks {
     blame: Option<Blame>,
     rejection: Option<Blame>,
-}
-
-/// The low bits hold the owner that an input key needs; one of the others is picked by the name.
-const fn marks(name: &str) -> u64 {
-    let (bytes, mut hash, mut at) = (name.as_bytes(), 0u32, 0);
-    while at < bytes.len() {
-        hash = hash.wrapping_mul(31).wrapping_add(bytes[at] as u32);
-        at += 1;
-    }
-    let owner = match owner::find(name) {
-        Some(key) if key.input => Owners::NONE.with(key.owner).0 as u64,
-        _ => 0,
-    };
-    owner | 1 << (Owners::BITS + hash % (u64::BITS - Owners::BITS))
 }
 
 impl Meta {
@@ -149,7 +139,7 @@ impl Meta {
         if !self.may_hold::<K>() {
             return Ok(None);
         }
-        let Some(value) = self.get_json(K::NAME) else { return Ok(None) };
+        let Some(value) = self.find(&Name::of::<K>()) else { return Ok(None) };
         let null = value.is_null();
         match serde_json::from_value(value) {
             Ok(value) => Ok(Some(value)),
@@ -161,7 +151,7 @@ impl Meta {
     /// Whether the key is set, to any value.
     #[inline]
     pub fn contains<K: Key>(&self, _key: K) -> bool {
-        self.may_hold::<K>() && self.0.state.lock().entries.iter().any(|(name, _)| name == K::NAME)
+        self.may_hold::<K>() && self.holds(&Name::of::<K>())
     }
 
     /// Sets a key. A value that JSON cannot hold is stored as `null`, with an error in the log.
@@ -171,7 +161,7 @@ impl Meta {
             tracing::error!(key = K::NAME, %error, "this meta value cannot be stored");
             Value::Null.into()
         });
-        self.put(SmolStr::new_static(K::NAME), const { marks(K::NAME) }, value);
+        self.put(Name::of::<K>(), const { marks(K::NAME) }, value);
         if K::SECRET && const { owner::find(K::NAME).is_none() } && !K::NAME.starts_with('_') {
             self.append(SecretKeys, K::NAME.to_owned());
         }
@@ -180,28 +170,27 @@ impl Meta {
     /// Sets a key whose JSON form is this text, without the copy that serializing it would make.
     #[inline]
     pub(crate) fn set_text<K: Key>(&self, _key: K, text: &str) {
-        self.put(SmolStr::new_static(K::NAME), const { marks(K::NAME) }, Stored::Text(text.into()));
+        self.put(Name::of::<K>(), const { marks(K::NAME) }, Stored::Text(text.into()));
     }
 
     /// Removes a key.
     #[inline]
     pub fn remove<K: Key>(&self, _key: K) {
         if self.may_hold::<K>() {
-            self.0.state.lock().entries.retain(|(name, _)| name != K::NAME);
+            self.forget(&Name::of::<K>());
         }
     }
 
     /// The value under a name, whatever its type.
     pub fn get_json(&self, name: &str) -> Option<Value> {
         let state = self.0.state.lock();
-        state.entries.iter().find(|entry| entry.0 == name).map(|(_, value)| value.to_json())
+        state.entries.iter().find(|entry| entry.0.as_str() == name).map(|(_, value)| value.to_json())
     }
 
     /// Sets a value by name. Its type is checked when a layer reads it.
-    pub fn set_json(&self, name: impl Into<String>, value: Value) {
-        let name = name.into();
-        let marks = marks(&name);
-        self.put(name.into(), marks, value.into());
+    pub fn set_json(&self, name: impl AsRef<str>, value: Value) {
+        let name = name.as_ref();
+        self.put(Name::new(name), marks(name), value.into());
     }
 
     /// Makes a key sticky: links followed from this request's page inherit it, and pass it on.
@@ -229,11 +218,14 @@ impl Meta {
     pub fn printable(&self) -> Map<String, Value> {
         let secret = self.get(SecretKeys).ok().flatten().unwrap_or_default();
         let entries = self.0.state.lock().entries.clone();
-        let shown = entries.into_iter().filter(|(name, _)| !name.starts_with('_'));
+        let shown = entries
+            .iter()
+            .map(|(name, value)| (name.as_str(), value))
+            .filter(|(name, _)| !name.starts_with('_'));
         shown
             .map(|(name, value)| {
-                let hidden = secret.iter().any(|secret| *secret == name);
-                let value = owner::mask(&name, value.to_json(), hidden);
+                let hidden = secret.iter().any(|secret| secret == name);
+                let value = owner::mask(name, value.to_json(), hidden);
                 (name.into(), value)
             })
             .collect()
@@ -318,7 +310,7 @@ impl Meta {
             return None;
         }
         let state = self.0.state.lock();
-        let mut keys = state.entries.iter().filter_map(|(name, _)| owner::find(name));
+        let mut keys = state.entries.iter().filter_map(|(name, _)| name.built_in());
         keys.find(|key| key.input && !key.is_read_by(present))
     }
 
@@ -328,7 +320,19 @@ impl Meta {
         self.0.marks.load(Relaxed) & marks == marks
     }
 
-    fn put(&self, name: SmolStr, marks: u64, value: Stored) {
+    fn find(&self, name: &Name) -> Option<Value> {
+        self.0.state.lock().entries.iter().find(|entry| entry.0 == *name).map(|(_, value)| value.to_json())
+    }
+
+    fn holds(&self, name: &Name) -> bool {
+        self.0.state.lock().entries.iter().any(|entry| entry.0 == *name)
+    }
+
+    fn forget(&self, name: &Name) {
+        self.0.state.lock().entries.retain(|entry| entry.0 != *name);
+    }
+
+    fn put(&self, name: Name, marks: u64, value: Stored) {
         let entries = &mut self.0.state.lock().entries;
         // Writers hold the lock, so this needs no read-modify-write.
         self.0.marks.store(self.0.marks.load(Relaxed) | marks, Relaxed);

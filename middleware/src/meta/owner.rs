@@ -171,6 +171,13 @@ pub const BUILT_IN: &[BuiltIn] = &[
 ];
 
 pub(super) const fn find(name: &str) -> Option<&'static BuiltIn> {
+    match row(name) {
+        Some(row) => Some(&BUILT_IN[row as usize]),
+        None => None,
+    }
+}
+
+pub(super) const fn row(name: &str) -> Option<u8> {
     let (name, mut row) = (name.as_bytes(), 0);
     while row < BUILT_IN.len() {
         let (known, mut same) = (BUILT_IN[row].name.as_bytes(), 0);
@@ -178,7 +185,7 @@ pub(super) const fn find(name: &str) -> Option<&'static BuiltIn> {
             same += 1;
         }
         if same == known.len() {
-            return Some(&BUILT_IN[row]);
+            return Some(row as u8);
         }
         row += 1;
     }

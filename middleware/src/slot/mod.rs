@@ -67,7 +67,8 @@ pub fn take_delay(meta: &Meta) -> Result<Option<Duration>, Error> {
     Ok(delay.inspect(|_| meta.set(Delayed, true)))
 }
 
-/// Allows 4 requests at a time for each host, with no delay. Clones share their slots.
+/// Allows 4 requests at a time for each host, with no delay. Clones share their slots, until one is
+/// given other limits.
 #[derive(Clone, Debug)]
 pub struct SlotLayer {
     table: Arc<Mutex<Table>>,
@@ -91,29 +92,25 @@ impl SlotLayer {
     /// The most requests at a time in each slot.
     #[must_use]
     pub fn concurrency(self, requests: usize) -> Self {
-        self.table.lock().default.concurrency = requests;
-        self
+        self.configure(|table| table.default.concurrency = requests)
     }
 
     /// The time between the starts of two requests in each slot.
     #[must_use]
     pub fn delay(self, delay: Duration) -> Self {
-        self.table.lock().default.delay = delay;
-        self
+        self.configure(|table| table.default.delay = delay)
     }
 
     /// The share, from 0 to 1, by which each delay is made longer or shorter at random. The default is 0.5.
     #[must_use]
     pub fn jitter(self, share: f64) -> Self {
-        self.table.lock().default.jitter = share;
-        self
+        self.configure(|table| table.default.jitter = share)
     }
 
     /// Gives one slot its own limits.
     #[must_use]
     pub fn slot(self, name: impl Into<String>, config: SlotConfig) -> Self {
-        self.table.lock().named.insert(name.into(), config);
-        self
+        self.configure(|table| _ = table.named.insert(name.into(), config))
     }
 
     /// The longest `Retry-After` that is honoured in full. The default is five minutes.
@@ -121,6 +118,20 @@ impl SlotLayer {
     pub fn max_retry_after(mut self, longest: Duration) -> Self {
         self.max_retry_after = longest;
         self
+    }
+
+    /// Changes the limits of this layer and not of its clones, by starting a table of its own.
+    fn configure(self, edit: impl FnOnce(&mut Table)) -> Self {
+        let (default, named) = match Arc::try_unwrap(self.table).map(Mutex::into_inner) {
+            Ok(own) => (own.default, own.named),
+            Err(shared) => {
+                let shared = shared.lock();
+                (shared.default, shared.named.clone())
+            }
+        };
+        let mut table = Table { default, named, ..Table::default() };
+        edit(&mut table);
+        Self { table: Arc::new(Mutex::new(table)), ..self }
     }
 
     /// The name of the slot that a request belongs to.

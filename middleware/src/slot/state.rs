@@ -9,6 +9,7 @@ use crate::jitter;
 
 /// How hard one slot may be worked.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct SlotConfig {
     /// The most requests at a time.
     pub concurrency: usize,
@@ -16,6 +17,13 @@ pub struct SlotConfig {
     pub delay: Duration,
     /// The share, from 0 to 1, by which each delay is made longer or shorter at random.
     pub jitter: f64,
+}
+
+impl SlotConfig {
+    /// So many requests at a time, whose starts are `delay` apart, give or take the share `jitter`.
+    pub fn new(concurrency: usize, delay: Duration, jitter: f64) -> Self {
+        Self { concurrency, delay, jitter }
+    }
 }
 
 impl Default for SlotConfig {

@@ -328,3 +328,25 @@ async fn a_plain_request_needs_no_layer_and_a_streamed_body_is_sent() {
     let relative = client.oneshot(Request::get("/path").body(()).unwrap()).await;
     assert_eq!(relative.unwrap_err().kind(), ErrorKind::InvalidRequest);
 }
+
+#[tokio::test]
+async fn a_response_with_over_100_headers_costs_no_second_request_or_connection() {
+    let (server, client) = (Server::start(), Client::new());
+    server.route("*", (0..150).fold(Reply::text("tea"), |reply, n| reply.header(format!("x-{n}"), "v")));
+    let stack = ServiceBuilder::new().read_body().service(client);
+    let steps = [("HEAD", "", ""), ("GET", "", "tea"), ("POST", "a", "tea")];
+    for (method, body, expected) in steps {
+        // The first is read again; a client of its own makes each the first once.
+        for stack in [stack.clone(), ServiceBuilder::new().read_body().service(Client::new())] {
+            let request = http::Request::builder().method(method).uri(server.url("/")).body(body).unwrap();
+            let response = stack.oneshot(request).await.unwrap();
+            assert_eq!(
+                (&*response.body().text(), response.headers().contains_key("x-149")),
+                (expected, true)
+            );
+        }
+    }
+    let connections: std::collections::BTreeSet<_> =
+        server.requests().iter().map(|it| it.connection()).collect();
+    assert_eq!((server.request_count(), connections.len()), (6, 4));
+}

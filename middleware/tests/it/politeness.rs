@@ -6,7 +6,7 @@ use tower_crawl_middleware::{
     autothrottle::AutoThrottleLayer,
     retry::RetryLayer,
     robots::{RobotsLayer, RobotsTxt},
-    slot::SlotLayer,
+    slot::{SlotConfig, SlotLayer},
 };
 
 use crate::support::*;
@@ -198,4 +198,13 @@ async fn the_retries_and_the_longest_delay_of_robots_txt_can_be_set() {
     stack.all([get("http://a.test/"), get("http://a.test/")]).await;
     let times = arrivals(&server, "/");
     assert_eq!(times[1] - times[0], 2);
+}
+
+#[test]
+fn a_clone_shares_its_slots_until_it_is_given_other_limits() {
+    let base = SlotLayer::new().concurrency(2).slot("b", SlotConfig::new(3, std::time::Duration::ZERO, 0.0));
+    let (same, other) = (base.clone(), base.clone().concurrency(9));
+    assert!(std::sync::Arc::ptr_eq(&base.get("a"), &same.get("a")));
+    let limits = |layer: &SlotLayer| ["a", "b"].map(|name| layer.get(name).pace().concurrency);
+    assert_eq!((limits(&base), limits(&other)), ([2, 3], [9, 3]));
 }

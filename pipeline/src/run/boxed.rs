@@ -18,12 +18,14 @@ use crate::{
     stage::{Hook, Hooks, Linker, Next, Work},
 };
 
-type Finish<In> = Box<dyn FnOnce(Vec<Selection>, &mut Linker) -> Next<In> + Send>;
+/// Links the chain to its sinks, given whether each item is kept as it came in.
+type Finish<In> = Box<dyn FnOnce(Vec<Selection>, bool, &mut Linker) -> Next<In> + Send>;
 
 /// A [`Pipeline`] whose type names only the item that goes in.
 #[must_use = "a pipeline does nothing until it is opened"]
 pub struct BoxPipeline<In> {
     finish: Finish<In>,
+    keep_source: fn(Next<In>) -> Next<In>,
     out: (TypeId, &'static str),
     hooks: Vec<Hook>,
     pub(super) stages: usize,
@@ -38,20 +40,28 @@ where
     Out: Serialize + Send + 'static,
 {
     fn from(Pipeline { link, hooks, stages }: Pipeline<In, Out>) -> Self {
-        let finish: Finish<In> = Box::new(move |selections, linker| {
-            let chain = link(last_step(selections, linker.reporter.clone(), stages > 0), linker);
-            if stages == 0 {
-                return chain;
-            }
-            Arc::new(move |item, work| {
-                // A stage may yet make something storable of an item that is not.
-                let _ = row::encode(&item, &mut work.source);
-                chain(item, work);
-            })
-        });
-        let out = (TypeId::of::<Out>(), std::any::type_name::<Out>());
-        Self { finish, out, hooks, stages, feeds: Vec::new(), observers: Vec::new(), dead_letters: None }
+        Self {
+            finish: Box::new(move |selections, has_source, linker| {
+                link(last_step(selections, linker.reporter.clone(), has_source), linker)
+            }),
+            keep_source,
+            out: (TypeId::of::<Out>(), std::any::type_name::<Out>()),
+            hooks,
+            stages,
+            feeds: Vec::new(),
+            observers: Vec::new(),
+            dead_letters: None,
+        }
     }
+}
+
+/// Keeps each item as it came in, for the dead letters.
+fn keep_source<T: Serialize + 'static>(chain: Next<T>) -> Next<T> {
+    Arc::new(move |item, work| {
+        // A stage may yet make something storable of an item that is not.
+        let _ = row::encode(&item, &mut work.source);
+        chain(item, work);
+    })
 }
 
 /// Turns the item into a row for each sink that wants it.
@@ -83,6 +93,17 @@ impl<In: Serialize + Send + 'static> Default for BoxPipeline<In> {
 }
 
 impl<In: Send + 'static> BoxPipeline<In> {
+    /// Puts the stages of `first` before its own.
+    pub fn after(mut self, first: Pipeline<In>) -> Self {
+        let (Pipeline { link, hooks, stages }, rest) = (first, self.finish);
+        self.finish = Box::new(move |selections, has_source, linker| {
+            link(rest(selections, has_source, linker), linker)
+        });
+        self.hooks.splice(..0, hooks);
+        self.stages += stages;
+        self
+    }
+
     /// Adds a sink. Every sink receives what the last stage kept.
     pub fn sink(mut self, feed: Feed) -> Self {
         self.feeds.push(feed);
@@ -111,7 +132,7 @@ impl<In: Send + 'static> BoxPipeline<In> {
 
     /// Opens the sinks, then runs the open hooks. No earlier output is replaced yet.
     pub async fn open(self, mut context: Context) -> Result<Running<In>, Error> {
-        let Self { finish, out, hooks, feeds, observers, dead_letters, .. } = self;
+        let Self { finish, keep_source, stages, out, hooks, feeds, observers, dead_letters, .. } = self;
         let limit = context.setting::<usize>("CONCURRENT_ITEMS")?.unwrap_or(100);
         if limit == 0 {
             return Err(Error::new(ErrorKind::Config, "CONCURRENT_ITEMS must be at least 1"));
@@ -137,7 +158,8 @@ impl<In: Send + 'static> BoxPipeline<In> {
             }
         };
         let mut linker = Linker { reporter, seen: Arc::new(Mutex::new(seen)), filters: 0 };
-        let chain = finish(selections, &mut linker);
+        let chain = finish(selections, stages > 0, &mut linker);
+        let chain = if stages > 0 { keep_source(chain) } else { chain };
         Ok(Running::start(chain, writer, hooks, context.stats(), limit, context.checkpoints))
     }
 }
