@@ -43,6 +43,9 @@ impl Gather {
                 self.joined.extend_from_slice(&std::mem::take(&mut self.first));
                 self.joined.extend_from_slice(&data);
             }
+            if body.is_end_stream() {
+                return Poll::Ready(Ok(true));
+            }
         }
         Poll::Ready(Ok(false))
     }

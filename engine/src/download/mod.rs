@@ -4,6 +4,7 @@ mod counts;
 mod layers;
 mod meta_refresh;
 mod optional;
+mod redirects;
 mod stack;
 
 use std::{

@@ -6,11 +6,14 @@ use http_body_util::BodyExt;
 use tower::{Service, ServiceBuilder};
 use tower_http::map_response_body::MapResponseBody;
 
-use super::{Choices, Downloader, Downloads, Layers, Seeds, counts::CountsLayer, layers};
+use super::{
+    Choices, Downloader, Downloads, Layers, Seeds, counts::CountsLayer, layers, redirects::Redirects,
+};
 use crate::{
     Settings, Stats,
     middleware::{
         Body, Error, FullBody,
+        follow::Follow,
         latency::LatencyLayer,
         local::LocalLayer,
         meta::{Owner, Owners},
@@ -75,10 +78,10 @@ impl Layers {
         let each_attempt =
             own.into_iter().rev().fold(Downloader::new(each_attempt), |inner, wrap| wrap(inner));
 
+        let redirects = Redirects { location: self.redirect, refresh: self.meta_refresh };
         let stack = ServiceBuilder::new()
             .layer(self.http_error)
-            .option_layer(self.redirect)
-            .option_layer(self.meta_refresh)
+            .layer_fn(|inner| Follow::new(inner, redirects.clone()))
             // Beneath redirects, so that a failed hop is repeated rather than the whole chain.
             .option_layer(self.retry.map(|retry| retry.when(is_blocked)))
             // Beneath the layers that repeat, so that each hop is judged afresh.
@@ -92,7 +95,6 @@ impl Layers {
 
         let optional = [
             Owner::Retry,
-            Owner::Redirect,
             Owner::Robots,
             Owner::RefererPolicy,
             Owner::Cookies,

@@ -84,7 +84,8 @@ fn in_tree(tree: &Tree, elements: &[u32]) -> Vec<Anchor> {
 /// tokenized or which of its tags count.
 fn scan(source: &[u8]) -> Option<(Vec<Anchor>, Option<Anchor>)> {
     let (mut tokens, mut attributes) = (Tokenizer::new(source, 0), Vec::with_capacity(16));
-    let (mut anchors, mut base, mut has_template) = (Vec::with_capacity(128), None, false);
+    let (mut anchors, mut base, mut has_template) =
+        (Vec::with_capacity(128.min(source.len() / 32)), None, false);
     // The open SVG or MathML elements, as long as they nest properly and hold no HTML.
     let mut foreign: Vec<(Tag, &[u8])> = Vec::new();
     loop {

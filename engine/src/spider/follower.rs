@@ -53,8 +53,9 @@ struct Unknown<'a> {
     /// The length of its `href` without the fragment.
     length: usize,
     key: u128,
-    /// Set while it is a plain link that a rule wants, and may have been seen.
-    seen_as: Option<Fingerprint>,
+    /// If it is a plain link that a rule wants: that rule's place in its group, and the URL's fingerprint.
+    plain: Option<(usize, Fingerprint)>,
+    is_seen: bool,
 }
 
 impl<'a, V: Visit, I> Follower<'a, V, I> {
@@ -79,27 +80,27 @@ impl<'a, V: Visit, I> Follower<'a, V, I> {
             let key = keys.of(href);
             match memo.and_then(|memo| memo.get(key)) {
                 Some(verdict) => self.tally.add(verdict),
-                None => unknown.push(Unknown { length: href.len(), link, key, seen_as: None }),
+                None => unknown.push(Unknown { length: href.len(), link, key, plain: None, is_seen: false }),
             }
         }
         if let Some(crawl) = &crawl {
-            let mut plain = PlainLinks::new(base);
-            let is_wanted =
-                |it: &Plain<'_>| group.rules.iter().any(|rule| rule.links.matches_on(base, it.text, it.path));
-            for Unknown { link, length, seen_as, .. } in &mut unknown {
-                *seen_as = plain
-                    .resolve(&link.href()[..*length])
-                    .filter(is_wanted)
-                    .map(|it| Fingerprint::of(it.text));
+            let mut resolver = PlainLinks::new(base);
+            for Unknown { link, length, plain, .. } in &mut unknown {
+                *plain = resolver.resolve(&link.href()[..*length]).and_then(|Plain { text, path }| {
+                    let taker =
+                        group.rules.iter().position(|rule| rule.links.matches_on(base, text, path))?;
+                    Some((taker, Fingerprint::of(text)))
+                });
             }
-            for Unknown { seen_as, .. } in &mut unknown {
-                seen_as.take_if(|fingerprint| !crawl.seen.contains(*fingerprint));
+            for Unknown { plain, is_seen, .. } in &mut unknown {
+                *is_seen = plain.is_some_and(|(_, fingerprint)| crawl.seen.contains(fingerprint));
             }
         }
-        for Unknown { link, key, seen_as, .. } in unknown {
+        for Unknown { link, key, plain, is_seen, .. } in unknown {
             // The same link may stand earlier on this page.
-            let verdict = seen_as.map(|_| Verdict::Seen).or_else(|| memo?.get(key)).or_else(|| {
-                self.hrefs.insert(Fingerprint(key)).then(|| self.follow(&link, &group)).flatten()
+            let verdict = is_seen.then_some(Verdict::Seen).or_else(|| memo?.get(key)).or_else(|| {
+                let is_first = self.hrefs.insert(Fingerprint(key));
+                is_first.then(|| self.follow(&link, &group, plain.map(|(taker, _)| taker))).flatten()
             });
             if let Some(verdict) = verdict {
                 memo.inspect(|memo| memo.put(key, verdict));
@@ -108,26 +109,27 @@ impl<'a, V: Visit, I> Follower<'a, V, I> {
         }
     }
 
-    /// Emits the request for a link, or says why there is none.
-    fn follow(&mut self, link: &Link<'_>, group: &Group<'_, V>) -> Option<Verdict> {
+    /// Emits the request for a link, or says why there is none. `taker` is the rule of a plain link, which
+    /// has been found unseen already.
+    fn follow(&mut self, link: &Link<'_>, group: &Group<'_, V>, taker: Option<usize>) -> Option<Verdict> {
         let Self { page, out, crawl, .. } = self;
         let Ok(Some(url)) =
             link_extractor::resolve(page, link.href()).inspect_err(|error| out.bad_request(error))
         else {
             return Some(Verdict::Unwanted);
         };
-        let taken = group
-            .rules
-            .iter()
-            .zip(group.first..)
-            .find_map(|(rule, index)| Some((rule, index, rule.links.take(&url)?)));
-        let Some((rule, index, taken)) = taken else { return Some(Verdict::Unwanted) };
+        let by_rules =
+            || group.rules.iter().enumerate().find_map(|(at, rule)| Some((at, rule.links.take(&url)?)));
+        let Some((at, taken)) = taker.map(|at| (at, Cow::Borrowed(&url))).or_else(by_rules) else {
+            return Some(Verdict::Unwanted);
+        };
+        let (rule, index) = (&group.rules[at], group.first + at);
         let url: Url = match taken {
             Cow::Owned(edited) => edited,
             Cow::Borrowed(_) => url,
         };
         if let Some(crawl) = crawl {
-            if crawl.seen.contains(Fingerprint::of_url(&url)) {
+            if taker.is_none() && crawl.seen.contains(Fingerprint::of_url(&url)) {
                 return Some(Verdict::Seen);
             }
             if !crawl.offsite.allows(&url) {
@@ -135,14 +137,14 @@ impl<'a, V: Visit, I> Follower<'a, V, I> {
                 return Some(Verdict::Offsite);
             }
         }
-        let is_plain = url.as_str().len() < 2048
+        let is_sendable = url.as_str().len() < 2048
             && urls::userinfo(&url).is_none()
-            && !url.authority().contains(['{', '}', '"', '`']);
+            && !url.authority().bytes().any(|byte| matches!(byte, b'{' | b'}' | b'"' | b'`'));
         let mut request = Request::get(url, rule.visit.clone())
             .priority(rule.priority)
             .with(RuleIndex, index)
             .with(LinkText, link.text());
-        if is_plain {
+        if is_sendable {
             out.adopt(&mut request);
             out.requests.push(request);
         } else {

@@ -217,7 +217,7 @@ fn header(mut text: Vec<u8>, cookies: &[&Cookie]) -> Option<HeaderValue> {
             }
         }
     }
-    let mut header = HeaderValue::from_bytes(&text).ok()?;
+    let mut header = HeaderValue::try_from(text).ok()?;
     header.set_sensitive(true);
     Some(header)
 }

@@ -40,7 +40,7 @@ impl std::fmt::Debug for Target {
 }
 
 impl Attempt {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new<B>(request: &Request<B>, replayable: bool, deadline: Option<Instant>) -> Self {
         let trip = request.extensions().get::<Trip>();
         #[cfg(feature = "url")]

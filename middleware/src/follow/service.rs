@@ -67,18 +67,24 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let (inner, shared) = (&mut self.inner, Arc::clone(&self.shared));
+        let (inner, shared) = (&mut self.inner, &self.shared);
         let refusal = check(&shared.policy, &mut request).err().map(|error| trip::refuse(&request, error));
-        let mut attempt = Attempt::new(&request, true, None);
-        let (mut spare, mut deadline) = (None, None);
-        if !attempt.deferred {
+        let in_place = !request.extensions().get::<Trip>().is_some_and(|trip| trip.deferred);
+        if in_place {
             shared.inner.get_or_init(|| Mutex::new(inner.clone()));
-            attempt.replayable = spare.insert(Spare::of(&request)).body.is_some();
-            deadline = shared.policy.deadline().and_then(start_timer);
-            attempt.deadline = deadline.as_ref().map(|timer| timer.deadline());
         }
-        let call = refusal.is_none().then(|| inner.call(request));
-        ResponseFuture { call, refusal, attempt, spare, deadline, again: None, shared }
+        let deadline = shared.policy.deadline().filter(|_| in_place).and_then(start_timer);
+        let spare = in_place.then(|| Spare::of(&request));
+        let replayable = spare.as_ref().is_none_or(|spare| spare.body.is_some());
+        ResponseFuture {
+            attempt: Attempt::new(&request, replayable, deadline.as_ref().map(|timer| timer.deadline())),
+            call: if refusal.is_none() { Some(inner.call(request)) } else { None },
+            shared: Arc::clone(shared),
+            again: None,
+            refusal,
+            spare,
+            deadline,
+        }
     }
 }
 
