@@ -11,11 +11,11 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     Ending, Error, Settings, Stats,
-    dedup::Seen,
     download::Downloads,
     frontier::Queue,
     middleware::{self, offsite::OffsiteLayer},
     pipeline::Counter,
+    seen::Seen,
     spider::LinkMemo,
 };
 

@@ -1,9 +1,8 @@
-//! The duplicate filter: what makes two requests the same, and the set of those seen.
+//! What makes two requests the same.
 
 use std::hash::{BuildHasherDefault, Hasher};
 
 use http::Method;
-use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{
@@ -83,46 +82,3 @@ impl Hasher for Prehashed {
 }
 
 pub(crate) type FingerprintSet = std::collections::HashSet<Fingerprint, BuildHasherDefault<Prehashed>>;
-
-/// The fingerprints seen, at about 28 bytes each. Shards keep threads apart, and grow one at a time.
-pub(crate) struct Seen(Box<[Mutex<FingerprintSet>; 64]>);
-
-impl Default for Seen {
-    fn default() -> Self {
-        Self(Box::new(std::array::from_fn(|_| Mutex::default())))
-    }
-}
-
-impl Seen {
-    pub(crate) fn contains(&self, fingerprint: Fingerprint) -> bool {
-        self.shard(fingerprint).lock().contains(&fingerprint)
-    }
-
-    /// Whether it is new.
-    pub(crate) fn insert(&self, fingerprint: Fingerprint) -> bool {
-        self.shard(fingerprint).lock().insert(fingerprint)
-    }
-
-    /// Forgets them all. This and `trim` are for a set that is only a cache of one kept elsewhere.
-    #[cfg(feature = "redis")]
-    pub(crate) fn clear(&self) {
-        self.trim(0);
-    }
-
-    /// Forgets enough to leave no more than `most`.
-    #[cfg(feature = "redis")]
-    pub(crate) fn trim(&self, most: usize) {
-        self.0
-            .iter()
-            .map(Mutex::lock)
-            .filter(|set| set.len() > most / self.0.len())
-            .for_each(|mut set| set.clear());
-    }
-
-    /// The first shard gets twice as many as the last, so that they do not all double at the same moment.
-    fn shard(&self, fingerprint: Fingerprint) -> &Mutex<FingerprintSet> {
-        const ONE: u64 = 1 << 16;
-        let one_to_two = ONE + (fingerprint.0 >> 64) as u64 % ONE;
-        &self.0[((one_to_two.pow(2) - ONE.pow(2)) * self.0.len() as u64 / (3 * ONE.pow(2))) as usize]
-    }
-}

@@ -18,6 +18,7 @@ mod frontier;
 mod report;
 mod request;
 mod run;
+mod seen;
 mod target;
 
 pub use crawl::{Control, HostLoad};

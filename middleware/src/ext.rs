@@ -103,8 +103,8 @@ impl<B> RequestExt for Request<B> {
 
     #[cfg(feature = "url")]
     fn set_url_verbatim(&mut self, text: &str) -> Result<(), Error> {
-        let url = Url::parse(text).map_err(|cause| urls::invalid(text, cause))?;
-        urls::to_uri_verbatim(&url, text).map(|uri| aim(self, Arc::new(url), uri))
+        let url = Arc::new(Url::parse(text).map_err(|cause| urls::invalid(text, cause))?);
+        urls::to_uri_verbatim(&url, text).map(|uri| aim(self, url, uri))
     }
 
     #[cfg(feature = "url")]

@@ -44,25 +44,27 @@ pin_project! {
 
 impl<F, A> Refusable<F, A> {
     /// Calls `inner` if the request was `prepared`, and refuses it otherwise.
-    #[inline]
+    #[inline(always)]
     pub fn call<S, B>(inner: &mut S, request: Request<B>, prepared: Result<A, Error>) -> Self
     where
         S: Service<Request<B>, Future = F>,
     {
-        Self::start(request, prepared.map(|after| (inner, after)), |inner, request| inner.call(request))
+        match prepared {
+            Ok(after) => Self::new(inner.call(request), after),
+            Err(error) => Self::refuse(&request, error),
+        }
     }
 
-    /// The same, for a future that is not simply the inner service's.
-    #[inline]
-    pub(crate) fn start<T, B>(
-        request: Request<B>,
-        prepared: Result<(T, A), Error>,
-        begin: impl FnOnce(T, Request<B>) -> F,
-    ) -> Self {
-        match prepared {
-            Ok((with, after)) => Self { inner: Some(begin(with, request)), after: Some(Ok(after)) },
-            Err(error) => Self { inner: None, after: Some(Err(trip::refuse(&request, error))) },
-        }
+    /// Waits for `inner`, and then applies `after`.
+    #[inline(always)]
+    pub(crate) fn new(inner: F, after: A) -> Self {
+        Self { inner: Some(inner), after: Some(Ok(after)) }
+    }
+
+    /// Fails with `error`, which is about `request`.
+    #[cold]
+    pub(crate) fn refuse<B>(request: &Request<B>, error: Error) -> Self {
+        Self { inner: None, after: Some(Err(trip::refuse(request, error))) }
     }
 
     /// What will be done with the result, while that is still to come.

@@ -23,8 +23,8 @@
 //! ```
 
 use std::{
-    borrow::Cow,
     str::FromStr,
+    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -90,7 +90,7 @@ impl Policy {
         list.rsplit(',').find_map(known).map(|(_, policy)| *policy)
     }
 
-    fn referer(self, from: &Url, to: &Url) -> Option<HeaderValue> {
+    fn referer(self, from: &Arc<Url>, to: &Url) -> Option<HeaderValue> {
         let local = !from.has_host() || from.scheme() == "file";
         let (origin, downgrade) = (urls::origin(from), urls::is_downgrade(from, to));
         let same = || origin == urls::origin(to);
@@ -107,12 +107,10 @@ impl Policy {
             Self::UnsafeUrl => Some(true),
         }?;
         // Browsers, too, cut a very long one down to its origin.
-        let rest = Some(&from[Position::BeforePath..Position::AfterQuery])
-            .filter(|rest| whole && rest.len() <= 4096);
-        match (&origin, rest) {
-            // With no user or password to leave out, the two are side by side already.
-            (Cow::Borrowed(_), Some(_)) => HeaderValue::from_str(&from[..Position::AfterQuery]).ok(),
-            _ => HeaderValue::try_from([&*origin, rest.unwrap_or("/")].concat()).ok(),
+        if whole && from[Position::BeforePath..Position::AfterQuery].len() <= 4096 {
+            HeaderValue::from_maybe_shared(urls::sendable_text(from)).ok()
+        } else {
+            HeaderValue::try_from(format!("{origin}/")).ok()
         }
     }
 }

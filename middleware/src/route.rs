@@ -149,7 +149,9 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let client = trip::check_owners(&request).and_then(|()| self.client(Route::of(&request)));
-        Refusable::start(request, client.map(|client| (client, ())), ServiceExt::oneshot)
+        match trip::check_owners(&request).and_then(|()| self.client(Route::of(&request))) {
+            Ok(client) => Refusable::new(client.oneshot(request), ()),
+            Err(error) => Refusable::refuse(&request, error),
+        }
     }
 }

@@ -25,7 +25,7 @@ use crate::{
 pub(crate) type SchemeFuture<F, R> = Detour<Refusable<F, PassedOn>, Result<Response<SchemeBody<R>>, Error>>;
 
 /// Answers a request for one of `schemes` with the future that `answer` gives, and passes others on.
-#[inline]
+#[inline(always)]
 pub(crate) fn serve<S, B, R, F>(
     inner: &mut S,
     mut request: Request<B>,
@@ -48,7 +48,7 @@ where
         .and_then(|()| answer(&mut request, Arc::clone(&url)));
     let answer = match started {
         Ok(answer) => answer,
-        Err(error) => return Detour::Direct { future: Refusable::call(inner, request, Err(error)) },
+        Err(error) => return Detour::Direct { future: Refusable::refuse(&request, error) },
     };
     let meta = request.extensions().get().map(Meta::share);
     let future = async move {

@@ -1,6 +1,6 @@
 //! Parsing, escaping and comparing URLs as a crawler needs to.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use bytes::Bytes;
 use http::Uri;
@@ -56,20 +56,30 @@ pub fn escape(mut url: Url) -> Url {
 ///
 /// # Errors
 /// If HTTP cannot carry the URL: it is over 64 KB, or its host has characters such as braces.
-pub fn to_uri(url: &Url) -> Result<Uri, Error> {
+pub fn to_uri(url: &Arc<Url>) -> Result<Uri, Error> {
     if !url.has_host() {
         return Ok(Uri::default());
     }
-    let text = if has_userinfo(url) {
+    Uri::from_maybe_shared(sendable_text(url)).map_err(|cause| invalid(url.as_str(), cause))
+}
+
+/// The URL without user, password or fragment. It shares the URL's own text if it can.
+pub(crate) fn sendable_text(url: &Arc<Url>) -> Bytes {
+    struct Text(Arc<Url>);
+    impl AsRef<[u8]> for Text {
+        fn as_ref(&self) -> &[u8] {
+            self.0[..Position::AfterQuery].as_bytes()
+        }
+    }
+    if has_userinfo(url) {
         Bytes::from(format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]))
     } else {
-        Bytes::copy_from_slice(url[..Position::AfterQuery].as_bytes())
-    };
-    Uri::from_maybe_shared(text).map_err(|cause| invalid(url.as_str(), cause))
+        Bytes::from_owner(Text(Arc::clone(url)))
+    }
 }
 
 /// The `Uri` that requests `url` with the path and query of `text`, which it was parsed from.
-pub(crate) fn to_uri_verbatim(url: &Url, text: &str) -> Result<Uri, Error> {
+pub(crate) fn to_uri_verbatim(url: &Arc<Url>, text: &str) -> Result<Uri, Error> {
     let Some((_, rest)) = text.trim().split_once("://").filter(|_| url.has_host()) else {
         return to_uri(url);
     };

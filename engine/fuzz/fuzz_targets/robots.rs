@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         robots.allows("bot/1.0", &url),
         robots.crawl_delay(&last_line),
         urls::canonical(&url),
-        urls::to_uri(&url),
+        urls::to_uri(&url.clone().into()),
     );
     let mut jar = Jar::new();
     jar.store(&url, bytes, SystemTime::UNIX_EPOCH);

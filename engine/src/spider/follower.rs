@@ -15,8 +15,10 @@ use crate::{
     page::{Link, Links},
 };
 
+/// How many links go through the lookups together.
+const BATCH: usize = 64;
+
 /// Rules that look at the same links.
-#[derive(Clone, Copy)]
 pub(super) struct Group<'a, V> {
     pub(super) rules: &'a [Rule<V>],
     /// The index of the first among all the rules.
@@ -47,15 +49,14 @@ impl Tally {
     }
 }
 
-/// A link that the memo does not know.
-struct Unknown<'a> {
+/// A link on its way through the lookups.
+struct Candidate<'a> {
     link: Link<'a>,
     /// The length of its `href` without the fragment.
     length: usize,
     key: u128,
     /// If it is a plain link that a rule wants: that rule's place in its group, and the URL's fingerprint.
     plain: Option<(usize, Fingerprint)>,
-    is_seen: bool,
 }
 
 impl<'a, V: Visit, I> Follower<'a, V, I> {
@@ -64,13 +65,19 @@ impl<'a, V: Visit, I> Follower<'a, V, I> {
         Self { page, out, crawl, hrefs: FingerprintSet::default(), tally: Tally::default() }
     }
 
-    /// Each lookup has a short loop of its own, in which the processor overlaps the waits for memory.
-    pub(super) fn follow_all(&mut self, links: Links<'_>, group: Group<'_, V>) {
+    pub(super) fn follow_all(&mut self, mut links: Links<'_>, group: &Group<'_, V>) {
+        while links.len() > 0 {
+            self.follow_batch(links.by_ref().take(BATCH), group);
+        }
+    }
+
+    /// Each lookup is prefetched for all the links before it is made for any, so the waits for memory overlap.
+    fn follow_batch<'l>(&mut self, links: impl ExactSizeIterator<Item = Link<'l>>, group: &Group<'_, V>) {
         let (crawl, base) = (self.crawl.clone(), self.page.base_url());
         let memo = crawl.as_ref().and_then(|crawl| crawl.memo.as_ref());
         let (keys, is_own_base) =
             (LinkKeys::new(self.page, base, group.id), Arc::ptr_eq(base, self.page.url()));
-        let mut unknown = Vec::with_capacity(links.len().min(12));
+        let mut candidates = Vec::with_capacity(links.len());
         for link in links {
             let href = link.href();
             let href = memchr::memchr(b'#', href.as_bytes()).map_or(href, |at| &href[..at]);
@@ -78,29 +85,30 @@ impl<'a, V: Visit, I> Follower<'a, V, I> {
                 continue;
             }
             let key = keys.of(href);
-            match memo.and_then(|memo| memo.get(key)) {
-                Some(verdict) => self.tally.add(verdict),
-                None => unknown.push(Unknown { length: href.len(), link, key, plain: None, is_seen: false }),
-            }
+            memo.inspect(|memo| memo.prefetch(key));
+            candidates.push(Candidate { length: href.len(), link, key, plain: None });
         }
+        candidates.retain(|it| {
+            memo.and_then(|memo| memo.get(it.key)).map(|verdict| self.tally.add(verdict)).is_none()
+        });
         if let Some(crawl) = &crawl {
             let mut resolver = PlainLinks::new(base);
-            for Unknown { link, length, plain, .. } in &mut unknown {
+            for Candidate { link, length, plain, .. } in &mut candidates {
                 *plain = resolver.resolve(&link.href()[..*length]).and_then(|Plain { text, path }| {
                     let taker =
                         group.rules.iter().position(|rule| rule.links.matches_on(base, text, path))?;
-                    Some((taker, Fingerprint::of(text)))
+                    let fingerprint = Fingerprint::of(text);
+                    crawl.seen.prefetch(fingerprint);
+                    Some((taker, fingerprint))
                 });
             }
-            for Unknown { plain, is_seen, .. } in &mut unknown {
-                *is_seen = plain.is_some_and(|(_, fingerprint)| crawl.seen.contains(fingerprint));
-            }
         }
-        for Unknown { link, key, plain, is_seen, .. } in unknown {
+        for Candidate { link, key, plain, .. } in candidates {
+            let is_seen = crawl.as_ref().zip(plain).is_some_and(|(crawl, (_, it))| crawl.seen.contains(it));
             // The same link may stand earlier on this page.
             let verdict = is_seen.then_some(Verdict::Seen).or_else(|| memo?.get(key)).or_else(|| {
                 let is_first = self.hrefs.insert(Fingerprint(key));
-                is_first.then(|| self.follow(&link, &group, plain.map(|(taker, _)| taker))).flatten()
+                is_first.then(|| self.follow(&link, group, plain.map(|(taker, _)| taker))).flatten()
             });
             if let Some(verdict) = verdict {
                 memo.inspect(|memo| memo.put(key, verdict));

@@ -30,9 +30,15 @@ impl Default for LinkMemo {
 }
 
 impl LinkMemo {
+    /// Starts to fetch the memory that a lookup will need.
+    #[inline]
+    pub(super) fn prefetch(&self, key: u128) {
+        prefetch_index::prefetch_index(&self.0, place(key));
+    }
+
     #[inline]
     pub(super) fn get(&self, key: u128) -> Option<Verdict> {
-        match self.place(key).load(Relaxed) ^ (key as u64 & !3) {
+        match self.0[place(key)].load(Relaxed) ^ (key as u64 & !3) {
             1 => Some(Verdict::Unwanted),
             2 => Some(Verdict::Offsite),
             3 => Some(Verdict::Seen),
@@ -41,13 +47,12 @@ impl LinkMemo {
     }
 
     pub(super) fn put(&self, key: u128, verdict: Verdict) {
-        self.place(key).store(key as u64 & !3 | verdict as u64, Relaxed);
+        self.0[place(key)].store(key as u64 & !3 | verdict as u64, Relaxed);
     }
+}
 
-    #[inline]
-    fn place(&self, key: u128) -> &AtomicU64 {
-        &self.0[(key >> 64) as usize % PLACES]
-    }
+fn place(key: u128) -> usize {
+    (key >> 64) as usize % PLACES
 }
 
 /// Hashes each link of one page with as much of the base URL as it depends on.

@@ -120,7 +120,7 @@ impl<V: Visit> Config<V> {
         let (mut follower, mut first) = (Follower::new(page, out), 0);
         for rules in self.rules.chunk_by(same_links) {
             for links in rules[0].links.links(page) {
-                follower.follow_all(links, Group { rules, first, id: self.id.wrapping_add(first as u64) });
+                follower.follow_all(links, &Group { rules, first, id: self.id.wrapping_add(first as u64) });
             }
             first += rules.len();
         }

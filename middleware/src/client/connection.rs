@@ -58,14 +58,14 @@ pub(super) struct Http2 {
 pub(super) struct Failure {
     pub(super) error: hyper::Error,
     /// The request, if it was never written.
-    pub(super) unsent: Option<Request<Body>>,
+    pub(super) unsent: Option<Box<Request<Body>>>,
     /// Whether an HTTP/2 server said that it did not process the request.
     pub(super) unprocessed: bool,
 }
 
 impl From<TrySendError<Request<Body>>> for Box<Failure> {
     fn from(mut failure: TrySendError<Request<Body>>) -> Self {
-        let (unsent, error) = (failure.take_message(), failure.into_error());
+        let (unsent, error) = (failure.take_message().map(Box::new), failure.into_error());
         let refused = |error: &h2::Error| {
             error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
         };
@@ -118,15 +118,16 @@ impl Connection {
 
     pub(super) async fn send(
         mut self,
-        request: Request<Body>,
+        request: Box<Request<Body>>,
         pool: &Pool,
         meta: Option<&Meta>,
     ) -> Result<Response<ResponseBody>, Box<Failure>> {
         let response = match &mut self {
             Self::Http1(connection) => connection.exchanges.send(request).await?,
             Self::Http2(connection) => {
-                let sent =
-                    Box::pin(connection.sender.try_send_request(request)).await.map_err(Box::<Failure>::from);
+                let sent = Box::pin(connection.sender.try_send_request(*request))
+                    .await
+                    .map_err(Box::<Failure>::from);
                 // A connection that refuses one stream may still take others, but one that is going away will not.
                 sent.inspect_err(|failure| {
                     let stream_only = causes(&failure.error)

@@ -63,11 +63,11 @@ impl Exchanges {
 
     pub(super) fn send(
         &mut self,
-        request: Request<Body>,
+        request: Box<Request<Body>>,
     ) -> impl Future<Output = Result<Response<Incoming>, Box<Failure>>> {
         let (method, has_body) = (request.method().clone(), !request.body().is_end_stream());
         self.relay.hold();
-        let response = self.sender.try_send_request(request);
+        let response = self.sender.try_send_request(*request);
         async move {
             match self.wait_for(pin!(response)).await.map_err(Box::<Failure>::from) {
                 Err(mut failure) if failure.error.is_parse_too_large() => {

@@ -87,7 +87,8 @@ impl<B: Into<Body>> Service<Request<B>> for Client {
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let mut request = request.map(Into::into);
+        // Boxed, so that each future that it passes through does not keep room for a copy.
+        let mut request = Box::new(request.map(Into::into));
         match Exchange::new(&self.0, &mut request) {
             Ok(exchange) => Box::pin(exchange.run(request)),
             Err(error) => Box::pin(std::future::ready(Err(trip::refuse(&request, error)))),
@@ -119,7 +120,7 @@ impl Exchange {
         Ok(Self { shared: Arc::clone(shared), url, route, source, meta, extensions })
     }
 
-    async fn run(mut self, request: Request<Body>) -> Result<Response<ResponseBody>, Error> {
+    async fn run(mut self, request: Box<Request<Body>>) -> Result<Response<ResponseBody>, Error> {
         match self.send(request).await {
             Ok((mut response, peer)) => {
                 tracing::debug!(status = response.status().as_u16(), version = ?response.version(), ?peer, "received");
@@ -137,7 +138,7 @@ impl Exchange {
 
     async fn send(
         &self,
-        mut request: Request<Body>,
+        mut request: Box<Request<Body>>,
     ) -> Result<(Response<ResponseBody>, Option<IpAddr>), Error> {
         let (pool, uri) = (&self.shared.pool, std::mem::take(request.uri_mut()));
         let key = Key { origin: urls::origin(&self.url), route: &self.route };
@@ -229,8 +230,8 @@ impl Exchange {
     }
 }
 
-fn copy(request: &Request<Body>) -> Option<Request<Body>> {
-    let mut copy = Request::new(request.body().replay()?);
+fn copy(request: &Request<Body>) -> Option<Box<Request<Body>>> {
+    let mut copy = Box::new(Request::new(request.body().replay()?));
     *copy.method_mut() = request.method().clone();
     *copy.version_mut() = request.version();
     *copy.headers_mut() = request.headers().clone();

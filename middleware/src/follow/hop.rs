@@ -88,6 +88,10 @@ impl Hops {
             tracing::debug!(can_resend, "not following the redirect");
             return Ok(None);
         }
+        if to.fragment().is_none() {
+            to.set_fragment(from.fragment());
+        }
+        let to = Arc::new(to);
         if !urls::is_http(&to) || urls::to_uri(&to).is_err() {
             meta.count(format_args!("redirect/unusable_location"), 1);
             tracing::debug!(scheme = to.scheme(), "not following: the target is no usable http(s) URL");
@@ -101,9 +105,6 @@ impl Hops {
                 ErrorKind::TooManyRedirects,
                 format!("gave up after {} redirects", times - 1),
             ));
-        }
-        if to.fragment().is_none() {
-            to.set_fragment(from.fragment());
         }
         tracing::debug!(?reason, to = %urls::printable(&to), to_get, hops_left = ttl - 1, "redirecting");
         let mut chain = meta.get(RedirectUrls)?.unwrap_or_default();
@@ -121,7 +122,7 @@ impl Hops {
         if meta.get(DownloadSlot)?.is_some_and(|slot| Some(&*slot.0) == from.host_str()) {
             meta.remove(DownloadSlot);
         }
-        let hop = Hop { url: Arc::new(to), to_get, source: Arc::new(source) };
+        let hop = Hop { url: to, to_get, source: Arc::new(source) };
         Ok(Some(FollowUp { priority_adjust: self.priority_adjust, hop: Some(hop), ..FollowUp::default() }))
     }
 }

@@ -292,7 +292,8 @@ where
                         let (ask, fetcher) = (Ask::for_request(&mut request), inner.clone());
                         let answer = cell.get_or_try_init(|| config.fetch(fetcher, ask, &url)).await;
                         let verdict = answer.and_then(|answer| config.judge(answer, &url, &mut request));
-                        Refusable::start(request, verdict.map(|()| (inner, ())), ServiceExt::oneshot).await
+                        verdict.map_err(|error| trip::refuse(&request, error))?;
+                        inner.oneshot(request).await.map_err(Error::wrap)
                     };
                     return Detour::Boxed { future: Box::pin(future) };
                 }
