@@ -98,7 +98,8 @@ impl AutoThrottleLayer {
                 "AutoThrottleLayer has no slot to adjust; add SlotLayer to the stack before it",
             )
         };
-        let slot = Trip::enter(request, Owner::AutoThrottle).slot.take().ok_or_else(missing)?;
+        Trip::enter(request, Owner::AutoThrottle);
+        let slot = Trip::of(request).slot.take().ok_or_else(missing)?;
         slot.throttle(|delay, least| delay.unwrap_or(self.start_delay.max(least)));
         Ok(Adjust { config: self.clone(), slot: (!exempt).then_some(slot), started: Instant::now() })
     }
@@ -139,9 +140,8 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let prepared = self.config.prepare(&mut request);
-        Refusable::call(&mut self.inner, request, prepared)
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        Refusable::call(&mut self.inner, request, |request| self.config.prepare(request))
     }
 }
 

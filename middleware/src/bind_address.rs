@@ -112,15 +112,11 @@ impl BindAddressLayer {
 
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
         let address = trip::read(request, BindAddress)?.or(self.0);
-        let trip = Trip::enter(request, Owner::BindAddress);
-        trip.passed.must_precede(
-            Owner::BindAddress,
-            &[Owner::Ftp],
-            "FTP would connect from another address",
-        )?;
+        let above = Trip::enter(request, Owner::BindAddress);
+        above.must_precede(Owner::BindAddress, &[Owner::Ftp], "FTP would connect from another address")?;
         if let Some(LocalAddress(address)) = address {
             tracing::debug!(%address, "connecting from this address");
-            trip.route.bind = Some(address);
+            Trip::of(request).route.bind = Some(address);
         }
         Ok(())
     }
@@ -155,8 +151,7 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let prepared = self.config.prepare(&mut request);
-        Refusable::call(&mut self.inner, request, prepared)
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        Refusable::call(&mut self.inner, request, |request| self.config.prepare(request))
     }
 }

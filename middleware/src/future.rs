@@ -43,13 +43,17 @@ pin_project! {
 }
 
 impl<F, A> Refusable<F, A> {
-    /// Calls `inner` if the request was `prepared`, and refuses it otherwise.
+    /// Calls `inner` with the request as `prepare` leaves it, or refuses it if that fails.
     #[inline(always)]
-    pub fn call<S, B>(inner: &mut S, request: Request<B>, prepared: Result<A, Error>) -> Self
+    pub fn call<S, B>(
+        inner: &mut S,
+        mut request: Request<B>,
+        prepare: impl FnOnce(&mut Request<B>) -> Result<A, Error>,
+    ) -> Self
     where
         S: Service<Request<B>, Future = F>,
     {
-        match prepared {
+        match prepare(&mut request) {
             Ok(after) => Self::new(inner.call(request), after),
             Err(error) => Self::refuse(&request, error),
         }

@@ -70,10 +70,12 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let meta = request.meta().share();
-        meta.remove(DownloadLatency);
-        Refusable::call(&mut self.inner, request, Ok(Stopwatch { meta, started: Instant::now() }))
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        Refusable::call(&mut self.inner, request, |request| {
+            let meta = request.meta().share();
+            meta.remove(DownloadLatency);
+            Ok(Stopwatch { meta, started: Instant::now() })
+        })
     }
 }
 

@@ -153,8 +153,7 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let prepared = self.config.prepare(&mut request);
-        Refusable::call(&mut self.inner, request, prepared)
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        Refusable::call(&mut self.inner, request, |request| self.config.prepare(request))
     }
 }

@@ -101,23 +101,25 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let (mut file, mut prepared) = (None, Ok(()));
-        if !self.in_memory {
-            let twice =
-                "the body would be saved twice: use ReadBodyLayer::in_memory() for the upper of the two";
-            let is_second = Trip::of(&mut request).passed.contains(Owner::ReadBody);
-            Trip::enter(&mut request, Owner::ReadBody);
-            prepared = trip::read(&request, BodyFile).and_then(|path| match path {
-                Some(_) if is_second => Err(Error::new(ErrorKind::InvalidRequest, twice)),
-                path => {
-                    file = path;
-                    Ok(())
-                }
-            });
-        }
-        let future = Refusable::call(&mut self.inner, request, prepared);
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let mut file = None;
+        let future = Refusable::call(&mut self.inner, request, |request| {
+            if !self.in_memory {
+                file = destination(request)?;
+            }
+            Ok(())
+        });
         ResponseFuture { state: State::Head { future, file }, head: None }
+    }
+}
+
+/// The file that the request wants its body in.
+fn destination<B>(request: &mut Request<B>) -> Result<Option<PathBuf>, Error> {
+    let twice = "the body would be saved twice: use ReadBodyLayer::in_memory() for the upper of the two";
+    let is_second = Trip::enter(request, Owner::ReadBody).contains(Owner::ReadBody);
+    match trip::read(request, BodyFile)? {
+        Some(_) if is_second => Err(Error::new(ErrorKind::InvalidRequest, twice)),
+        path => Ok(path),
     }
 }
 

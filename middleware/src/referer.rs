@@ -148,13 +148,10 @@ impl RefererPolicyLayer {
 
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
         let own = trip::read(request, ReferrerPolicy)?;
-        if Trip::enter(request, Owner::RefererPolicy).source.is_none()
-            || request.headers().contains_key(REFERER)
-        {
-            return Ok(());
-        }
+        Trip::enter(request, Owner::RefererPolicy);
+        let source = request.extensions().get::<Trip>().and_then(|trip| trip.source.clone());
+        let Some(source) = source.filter(|_| !request.headers().contains_key(REFERER)) else { return Ok(()) };
         let to = request.url()?;
-        let Some(source) = &Trip::of(request).source else { return Ok(()) };
         let named =
             [own.as_deref(), source.policy.as_deref()].into_iter().flatten().find_map(Policy::last_known);
         let policy = named.unwrap_or(self.0);
@@ -196,8 +193,7 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let prepared = self.config.prepare(&mut request);
-        Refusable::call(&mut self.inner, request, prepared)
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        Refusable::call(&mut self.inner, request, |request| self.config.prepare(request))
     }
 }

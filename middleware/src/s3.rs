@@ -136,8 +136,7 @@ impl S3Layer {
 
 impl Config {
     fn prepare<B: http_body::Body>(&self, request: &mut Request<B>) -> Result<Restore, Error> {
-        let trip = Trip::enter(request, Owner::S3);
-        trip.passed.must_precede(
+        Trip::enter(request, Owner::S3).must_precede(
             Owner::S3,
             &[Owner::Proxy],
             "the proxy would be chosen for the wrong URL",
@@ -266,9 +265,8 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let prepared = self.config.0.prepare(&mut request);
-        Refusable::call(&mut self.inner, request, prepared)
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        Refusable::call(&mut self.inner, request, |request| self.config.0.prepare(request))
     }
 }
 

@@ -40,7 +40,7 @@ where
     let Some(url) =
         (!is_http).then(|| request.url().ok()).flatten().filter(|url| schemes.contains(&url.scheme()))
     else {
-        return Detour::Direct { future: Refusable::call(inner, request, Ok(PassedOn)) };
+        return Detour::Direct { future: Refusable::call(inner, request, |_| Ok(PassedOn)) };
     };
     let allowed = Trip::of(&mut request).source.as_ref().map_or(Ok(()), |source| source.check_scheme(&url));
     let started = allowed

@@ -63,7 +63,9 @@ impl SizeLimitLayer {
 
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<Measure, Error> {
         let limits = self.0.for_request(request.extensions().get())?;
-        Trip::enter(request, Owner::SizeLimit).limits = limits;
+        let trip = Trip::of(request);
+        trip.pass(Owner::SizeLimit);
+        trip.limits = limits;
         tracing::debug!(max = limits.max, warn = limits.warn, "limiting the body");
         Ok(Measure(Meter { limits, url: request.url()?, total: 0 }))
     }
@@ -99,9 +101,8 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let prepared = self.config.prepare(&mut request);
-        Refusable::call(&mut self.inner, request, prepared)
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        Refusable::call(&mut self.inner, request, |request| self.config.prepare(request))
     }
 }
 

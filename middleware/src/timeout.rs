@@ -111,9 +111,11 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let prepared = self.config.prepare(&mut request);
-        ResponseFuture { inner: Refusable::call(&mut self.inner, request, prepared), sleep: None }
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        ResponseFuture {
+            inner: Refusable::call(&mut self.inner, request, |request| self.config.prepare(request)),
+            sleep: None,
+        }
     }
 }
 

@@ -46,12 +46,22 @@ impl Trip {
         request.extensions_mut().get_or_insert_default()
     }
 
-    /// Records that the request has reached `layer`.
+    /// Records that the request has reached `layer`, and gives the layers above it.
     #[inline]
-    pub(crate) fn enter<B>(request: &mut Request<B>, layer: Owner) -> &mut Self {
-        let trip = Self::of(request);
-        trip.passed = trip.passed.with(layer);
-        trip
+    pub(crate) fn enter<B>(request: &mut Request<B>, layer: Owner) -> Owners {
+        // A plain lookup costs half of what one that may insert does.
+        match request.extensions_mut().get_mut::<Self>() {
+            Some(trip) => trip.pass(layer),
+            None => Self::of(request).pass(layer),
+        }
+    }
+
+    /// The same, for a layer that has the trip in hand.
+    #[inline]
+    pub(crate) fn pass(&mut self, layer: Owner) -> Owners {
+        let above = self.passed;
+        self.passed = above.with(layer);
+        above
     }
 
     /// As [`enter`](Self::enter), with the request's URL, in one look at the extensions.
@@ -59,13 +69,12 @@ impl Trip {
     #[inline]
     pub(crate) fn enter_at<B>(request: &mut Request<B>, layer: Owner) -> Result<(Owners, Arc<Url>), Error> {
         let spot = Spot::of(request.uri());
-        if let Some(Self { passed, aim: Some(aim), .. }) = request.extensions_mut().get_mut()
-            && aim.is_at(spot)
+        if let Some(trip) = request.extensions_mut().get_mut::<Self>()
+            && let Some(url) = trip.aim.as_ref().filter(|aim| aim.is_at(spot)).map(|aim| Arc::clone(&aim.url))
         {
-            *passed = passed.with(layer);
-            return Ok((*passed, Arc::clone(&aim.url)));
+            return Ok((trip.pass(layer), url));
         }
-        Ok((Self::enter(request, layer).passed, crate::RequestExt::url(request)?))
+        Ok((Self::enter(request, layer), crate::RequestExt::url(request)?))
     }
 
     /// The full URL, if it has been parsed and still stands for `now`.

@@ -72,7 +72,7 @@ impl<S: Service<Request<B>, Response = Response<FullBody>, Error = Error>, B> Se
             &Method::GET => counters.gets.inc(),
             other => counters.stats.inc(&format!("downloader/request_method_count/{other}")),
         }
-        Refusable::call(&mut self.inner, request, Ok(self.counters.clone()))
+        Refusable::call(&mut self.inner, request, |_| Ok(self.counters.clone()))
     }
 }
 

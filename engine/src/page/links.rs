@@ -90,6 +90,9 @@ fn scan(source: &[u8]) -> Option<(Vec<Anchor>, Option<Anchor>)> {
     let mut foreign: Vec<(Tag, &[u8])> = Vec::new();
     loop {
         attributes.clear();
+        if !tokens.foreign {
+            tokens.skip_text_and_ends();
+        }
         match tokens.next(&mut attributes) {
             Token::Start(start) => {
                 match start.tag {

@@ -51,7 +51,8 @@ where
     B: Replay + http_body::Body,
 {
     let (url, meta) = (request.url()?, request.meta().share());
-    let source = Trip::enter(request, Owner::Cache).source.clone();
+    Trip::enter(request, Owner::Cache);
+    let source = Trip::of(request).source.clone();
     meta.remove(CacheTimestamp);
     meta.on_rejection(None);
     if meta.get(DontCache)? == Some(true) || !config.takes(&url, request.headers()) {

@@ -260,6 +260,6 @@ where
             Ok(Lookup::Send(keep)) => Ok(keep),
             Err(error) => Err(error),
         };
-        Detour::Direct { future: Refusable::call(&mut self.inner, request, keep) }
+        Detour::Direct { future: Refusable::call(&mut self.inner, request, |_| keep) }
     }
 }

@@ -98,17 +98,15 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        if !self.off {
-            request
-                .headers_mut()
-                .entry(ACCEPT_ENCODING)
-                .or_insert(const { HeaderValue::from_static("gzip, deflate, br, zstd") });
-        }
-        let limits = request.extensions().get::<Trip>().map(|trip| trip.limits).unwrap_or_default();
-        let prepared =
-            request.url().map(|url| Decode { url, meta: request.meta().share(), limits, off: self.off });
-        Refusable::call(&mut self.inner, request, prepared)
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        Refusable::call(&mut self.inner, request, |request| {
+            if !self.off {
+                let offer = const { HeaderValue::from_static("gzip, deflate, br, zstd") };
+                request.headers_mut().entry(ACCEPT_ENCODING).or_insert(offer);
+            }
+            let limits = request.extensions().get::<Trip>().map(|trip| trip.limits).unwrap_or_default();
+            Ok(Decode { url: request.url()?, meta: request.meta().share(), limits, off: self.off })
+        })
     }
 }
 

@@ -99,8 +99,8 @@ fn check<P: Policy<R>, R, B>(policy: &P, request: &mut Request<B>) -> Result<(),
     if request.extensions().is_empty() {
         return Ok(());
     }
-    let trip = Trip::enter(request, P::OWNER);
-    if P::OWNER == Owner::Redirect && !trip.deferred {
+    let above = Trip::enter(request, P::OWNER);
+    if P::OWNER == Owner::Redirect && !Trip::of(request).deferred {
         let each_hop = [
             Owner::Offsite,
             Owner::Robots,
@@ -110,7 +110,7 @@ fn check<P: Policy<R>, R, B>(policy: &P, request: &mut Request<B>) -> Result<(),
             Owner::Slot,
             Owner::S3,
         ];
-        trip.passed.must_precede(P::OWNER, &each_hop, "it would judge only the first hop of a redirect")?;
+        above.must_precede(P::OWNER, &each_hop, "it would judge only the first hop of a redirect")?;
     }
     request.extensions().get().map_or(Ok(()), |meta| policy.check(meta))
 }

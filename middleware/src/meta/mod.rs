@@ -335,8 +335,9 @@ impl Meta {
     fn put(&self, name: Name, marks: u64, value: Stored) {
         let entries = &mut self.0.state.lock().entries;
         // Writers hold the lock, so this needs no read-modify-write.
-        self.0.marks.store(self.0.marks.load(Relaxed) | marks, Relaxed);
-        match entries.iter_mut().find(|entry| entry.0 == name) {
+        let before = self.0.marks.load(Relaxed);
+        self.0.marks.store(before | marks, Relaxed);
+        match (before & marks == marks).then(|| entries.iter_mut().find(|entry| entry.0 == name)).flatten() {
             Some(entry) => entry.1 = value,
             None => entries.push((name, value)),
         }

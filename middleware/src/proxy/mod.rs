@@ -108,7 +108,7 @@ impl ProxyLayer {
     }
 
     fn prepare<B>(&self, request: &mut Request<B>) -> Result<Watch, Error> {
-        Trip::enter(request, Owner::Proxy).passed.must_precede(
+        Trip::enter(request, Owner::Proxy).must_precede(
             Owner::Proxy,
             &[Owner::Ftp],
             "FTP would go direct",
@@ -260,9 +260,8 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let prepared = self.config.prepare(&mut request);
-        Refusable::call(&mut self.inner, request, prepared)
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        Refusable::call(&mut self.inner, request, |request| self.config.prepare(request))
     }
 }
 

@@ -129,7 +129,7 @@ impl Config {
         &self,
         request: &mut Request<B>,
     ) -> Result<Option<(Arc<Url>, Arc<OnceCell<Answer>>)>, Error> {
-        Trip::enter(request, Owner::Robots).passed.must_precede(
+        Trip::enter(request, Owner::Robots).must_precede(
             Owner::Robots,
             &[Owner::Slot],
             "Crawl-delay would be ignored",
@@ -300,7 +300,7 @@ where
             },
             exempt => exempt.map(drop),
         };
-        Detour::Direct { future: Refusable::call(&mut self.inner, request, verdict) }
+        Detour::Direct { future: Refusable::call(&mut self.inner, request, |_| verdict) }
     }
 }
 

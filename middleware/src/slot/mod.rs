@@ -165,7 +165,8 @@ impl SlotLayer {
         let slot = self.get(&name);
         tracing::debug!(slot = &*name, pace = ?slot.pace().gap, ?delay, "entering the slot");
         meta.set_text(DownloadSlot, &name);
-        let trip = Trip::enter(request, Owner::Slot);
+        let trip = Trip::of(request);
+        trip.pass(Owner::Slot);
         #[cfg(feature = "autothrottle")]
         {
             trip.slot = Some(Arc::clone(&slot));
@@ -237,7 +238,7 @@ where
             Ok(Entry::Now(permit)) => Ok(permit),
             Err(error) => Err(error),
         };
-        ResponseFuture { waiting: None, call: Some(Refusable::call(&mut self.inner, request, permit)) }
+        ResponseFuture { waiting: None, call: Some(Refusable::call(&mut self.inner, request, |_| permit)) }
     }
 }
 
@@ -303,7 +304,7 @@ where
             if let Some(Waiting { permit: Some(permit), mut inner, request, .. }) =
                 this.waiting.take().map(|boxed| *boxed)
             {
-                this.call.set(Some(Refusable::call(&mut inner, request, Ok(permit))));
+                this.call.set(Some(Refusable::call(&mut inner, request, |_| Ok(permit))));
             }
         }
         this.call.as_pin_mut().map_or(Poll::Pending, |call| call.poll(cx))

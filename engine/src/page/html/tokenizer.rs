@@ -77,6 +77,24 @@ impl<'a> Tokenizer<'a> {
         }
     }
 
+    /// Passes over text and end tags of the plain form `</name>`, for a reader that has no use for them.
+    #[inline(always)]
+    pub(in crate::page) fn skip_text_and_ends(&mut self) {
+        loop {
+            match self.bytes.get(self.at..).unwrap_or_default() {
+                [b'<', b'/', letter, ..] if letter.is_ascii_alphabetic() => {
+                    let end = search::blank_or(self.bytes, self.at + 3, *b"/>");
+                    if self.bytes.get(end) != Some(&b'>') {
+                        return;
+                    }
+                    self.at = end + 1;
+                }
+                [] | [b'<', ..] => return,
+                _ => self.at = search::byte(self.bytes, self.at + 1, b'<'),
+            }
+        }
+    }
+
     #[inline(always)]
     fn tag_name(&mut self, start: usize) -> (Tag, Span) {
         let bytes = self.bytes;
