@@ -24,7 +24,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use http::Response;
+use http::{Response, StatusCode};
 use serde::{Deserialize, Serialize};
 use tower::Layer;
 
@@ -115,6 +115,8 @@ pub struct RetryLayer<P = ()> {
 struct Config {
     times: u32,
     codes: Arc<[u16]>,
+    /// The lowest of them, which settles a success at a glance.
+    lowest_code: u16,
     priority_adjust: i32,
     give_up_level: LogLevel,
     backoff: Duration,
@@ -135,6 +137,7 @@ impl RetryLayer {
         let config = Config {
             times: 2,
             codes: retry_after::RETRIED_STATUSES.into(),
+            lowest_code: retry_after::RETRIED_STATUSES.into_iter().min().unwrap_or(u16::MAX),
             priority_adjust: -1,
             give_up_level: LogLevel::Error,
             backoff: Duration::from_millis(500),
@@ -167,6 +170,7 @@ impl<P> RetryLayer<P> {
     #[must_use]
     pub fn http_codes(mut self, codes: impl IntoIterator<Item = u16>) -> Self {
         self.config.codes = codes.into_iter().collect();
+        self.config.lowest_code = self.config.codes.iter().copied().min().unwrap_or(u16::MAX);
         self
     }
 
@@ -277,7 +281,7 @@ impl<B, P: Predicate<B>> Policy<B> for RetryLayer<P> {
         result: &mut Result<Response<B>, Error>,
     ) -> Result<Option<FollowUp>, Error> {
         if let Ok(response) = result
-            && !self.config.codes.contains(&response.status().as_u16())
+            && !self.config.lists(response.status())
             && !self.predicate.is_failure(response)
         {
             return Ok(None);
@@ -287,6 +291,11 @@ impl<B, P: Predicate<B>> Policy<B> for RetryLayer<P> {
 }
 
 impl Config {
+    #[inline]
+    fn lists(&self, status: StatusCode) -> bool {
+        status.as_u16() >= self.lowest_code && self.codes.contains(&status.as_u16())
+    }
+
     /// Judges an error, a listed status, or a response that the predicate has rejected.
     #[cold]
     fn judge_failure<B>(
@@ -298,7 +307,7 @@ impl Config {
             error.reclassify(classifier);
         }
         match (Head::of(result), &*result) {
-            (Some(head), _) if self.codes.contains(&head.status.as_u16()) => {
+            (Some(head), _) if self.lists(head.status) => {
                 let asked = retry_after::wait(head.status, head.headers, self.max_retry_after);
                 self.retry(attempt, &error::status_text(head.status), true, asked)
             }

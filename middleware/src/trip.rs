@@ -46,6 +46,11 @@ impl Trip {
         request.extensions_mut().get_or_insert_default()
     }
 
+    #[inline]
+    pub(crate) fn is_deferred<B>(request: &Request<B>) -> bool {
+        request.extensions().get::<Self>().is_some_and(|trip| trip.deferred)
+    }
+
     /// Records that the request has reached `layer`, and gives the layers above it.
     #[inline]
     pub(crate) fn enter<B>(request: &mut Request<B>, layer: Owner) -> Owners {

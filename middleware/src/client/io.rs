@@ -3,7 +3,7 @@
 use std::{
     io,
     net::IpAddr,
-    pin::Pin,
+    pin::{Pin, pin},
     task::{Context, Poll},
 };
 
@@ -13,7 +13,10 @@ use hyper_util::{
     client::legacy::connect::{self, Connected, HttpInfo},
     rt::TokioIo,
 };
-use tokio::io::BufReader;
+use tokio::io::{AsyncReadExt, BufReader};
+
+/// hyper doubles a connection's buffer whenever a read fills it, up to 400 KB. This stops it at 128 KB.
+const MOST_READ: usize = (128 << 10) - 1;
 
 trait Stream: Read + Write + Send + Unpin {}
 impl<T: Read + Write + Send + Unpin> Stream for T {}
@@ -61,7 +64,10 @@ impl Read for Io {
         cx: &mut Context<'_>,
         buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.stream).poll_read(cx, buffer)
+        if buffer.remaining() <= MOST_READ {
+            return Pin::new(&mut *self.stream).poll_read(cx, buffer);
+        }
+        pin!(TokioIo::new(TokioIo::new(&mut self.stream).take(MOST_READ as u64))).poll_read(cx, buffer)
     }
 }
 

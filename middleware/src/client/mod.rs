@@ -6,6 +6,7 @@
 
 mod builder;
 mod connection;
+mod copy;
 mod dial;
 mod http1;
 mod io;
@@ -26,11 +27,12 @@ use url::Url;
 pub use self::{builder::ClientBuilder, connection::ResponseBody};
 use self::{
     connection::{Connection, Failure},
+    copy::RequestCopy,
     dial::Dialer,
     pool::{Key, Pool},
 };
 use crate::{
-    Body, Error, ErrorKind, Meta, Replay, Source, address,
+    Body, Error, ErrorKind, Meta, Source, address,
     ext::{self, Arrival},
     future::BoxFuture,
     route::{Route, RouteAware},
@@ -153,8 +155,9 @@ impl Exchange {
             let (peer, http2) = (connection.peer(), connection.is_http2());
             peer.or_else(|| address::literal(&self.url))
                 .map_or(Ok(()), |address| self.check_address(address))?;
-            let spare =
-                (http2 || reused && request.method().is_idempotent()).then(|| copy(&request)).flatten();
+            let spare = (http2 || reused && request.method().is_idempotent())
+                .then(|| RequestCopy::of(&request))
+                .flatten();
             self.address(&mut request, &uri, &connection)?;
             tracing::debug!(method = %request.method(), reused, headers = ?Masked(request.headers()), "sending");
             let Failure { error, unsent, unprocessed } =
@@ -164,8 +167,8 @@ impl Exchange {
                 };
             // A server may close an idle connection just as it is reused.
             let stale = reused && !error.is_parse();
-            let spare = spare.filter(|spare| unprocessed || stale && spare.method().is_idempotent());
-            match spare.or(unsent.filter(|_| reused || http2)) {
+            let spare = spare.filter(|spare| unprocessed || stale && spare.method.is_idempotent());
+            match spare.and_then(RequestCopy::restore).or(unsent.filter(|_| reused || http2)) {
                 Some(again) if resends < MOST_RESENDS => request = again,
                 _ if error.is_user() => {
                     return Err(
@@ -228,14 +231,6 @@ impl Exchange {
     fn check_address(&self, address: IpAddr) -> Result<(), Error> {
         self.shared.guard.check(self.source.as_deref(), &self.url, address)
     }
-}
-
-fn copy(request: &Request<Body>) -> Option<Box<Request<Body>>> {
-    let mut copy = Box::new(Request::new(request.body().replay()?));
-    *copy.method_mut() = request.method().clone();
-    *copy.version_mut() = request.version();
-    *copy.headers_mut() = request.headers().clone();
-    Some(copy)
 }
 
 /// Headers as they may be printed.

@@ -65,11 +65,17 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let (inner, shared) = (&mut self.inner, &self.shared);
-        let refusal = check(&shared.policy, &mut request).err().map(|error| trip::refuse(&request, error));
-        let in_place = !request.extensions().get::<Trip>().is_some_and(|trip| trip.deferred);
+        // With no extensions there is no key to own and no layer above, and making some would cost more than the rest.
+        let (in_place, refusal) = match request.extensions().is_empty() {
+            true => (true, None),
+            false => {
+                let refusal = check(&shared.policy, &mut request).err();
+                (!Trip::is_deferred(&request), refusal.map(|error| trip::refuse(&request, error)))
+            }
+        };
         if in_place {
             shared.inner.get_or_init(|| Mutex::new(inner.clone()));
         }
@@ -95,12 +101,8 @@ fn start_timer(limit: Duration) -> Option<Pin<Box<Sleep>>> {
 
 #[inline]
 fn check<P: Policy<R>, R, B>(policy: &P, request: &mut Request<B>) -> Result<(), Error> {
-    // With no extensions there is no key to own and no layer above, and making some would cost more than the rest.
-    if request.extensions().is_empty() {
-        return Ok(());
-    }
     let above = Trip::enter(request, P::OWNER);
-    if P::OWNER == Owner::Redirect && !Trip::of(request).deferred {
+    if P::OWNER == Owner::Redirect && !Trip::is_deferred(request) {
         let each_hop = [
             Owner::Offsite,
             Owner::Robots,
@@ -224,7 +226,7 @@ where
 {
     type Output = Result<Response<R>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let error = loop {
             let mut this = self.as_mut().project();
