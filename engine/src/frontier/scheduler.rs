@@ -153,6 +153,11 @@ impl<T> Scheduler<T> {
         starts.saturating_sub(parked.min(MOST_PARKED))
     }
 
+    /// The same, where the lanes hold only the head of each queue, so that any might be a parked host's.
+    pub(crate) fn surely_unparked(&self, starts: usize) -> usize {
+        if self.parked.is_empty() { starts } else { starts.saturating_sub(MOST_PARKED) }
+    }
+
     /// The rank of a request that is queued now.
     pub(crate) fn rank(&mut self, priority: i32, start: bool) -> Rank {
         self.ranked += 1;

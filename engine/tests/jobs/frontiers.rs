@@ -47,7 +47,8 @@ suites! {
     retries_and_redirects_take_their_requests_place
     equal_unfiltered_requests_are_all_sent
     a_host_gets_its_delay_and_its_limit
-    a_stalled_host_holds_only_its_own_places;
+    a_stalled_host_holds_only_its_own_places
+    the_starts_of_a_host_that_is_away_hold_up_no_others;
     jobs:
     a_stopped_job_resumes_and_a_finished_one_does_nothing
     a_crash_loses_nothing
@@ -296,4 +297,13 @@ async fn a_request_that_cannot_be_read_is_kept(home: Home, server: Server) {
     assert_eq!((report.stats.count("job/unreadable"), home.counts().await), (1, [0, 0, 1, 1]));
     poster(0).set("JOB_RETRY_FAILED", true).run().await.unwrap();
     assert_eq!((home.items().len(), home.counts().await), (1, [0, 0, 2, 0]));
+}
+
+async fn the_starts_of_a_host_that_is_away_hold_up_no_others(home: Home, server: Server) {
+    server.route("*", "page");
+    server.define("away.example", Host::refusing());
+    let urls = (0..13_000).map(|n| format!("http://away.example/{n}")).chain([ROOT.to_owned()]);
+    let crawler = home.crawler(&server, follower()).requests(urls.map(|url| Request::get(url, ())));
+    let report = crawler.set("CLOSESPIDER_PAGECOUNT", 1).run().await.unwrap();
+    assert_eq!((report.pages(), report.failures(), report.stats.count("outage/given_up")), (1, 0, 0));
 }

@@ -63,6 +63,12 @@ pub(super) struct Failure {
     pub(super) unprocessed: bool,
 }
 
+impl From<hyper::Error> for Box<Failure> {
+    fn from(error: hyper::Error) -> Self {
+        Box::new(Failure { error, unsent: None, unprocessed: false })
+    }
+}
+
 impl From<TrySendError<Request<Body>>> for Box<Failure> {
     fn from(mut failure: TrySendError<Request<Body>>) -> Self {
         let (unsent, error) = (failure.take_message().map(Box::new), failure.into_error());

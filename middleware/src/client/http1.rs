@@ -14,11 +14,12 @@ use std::{
 
 use atomic_waker::AtomicWaker;
 use bytes::Bytes;
-use http::{Method, Request, Response};
+use http::{HeaderValue, Method, Request, Response, header::CONNECTION};
 use http_body::{Body as _, Frame};
 use hyper::{
     body::Incoming,
     client::conn::http1::{Builder, Connection, Parts, SendRequest},
+    rt::Write,
 };
 
 use super::{
@@ -28,7 +29,7 @@ use super::{
 use crate::Body;
 
 /// hyper takes 100 header lines for free, and allocates room for any other limit on each response. So a
-/// connection gets this one only when a response turns out to need it.
+/// connection gets this one only when it turns out to need it.
 const MOST_HEADERS: usize = 16_000;
 
 pub(super) struct Exchanges {
@@ -37,17 +38,22 @@ pub(super) struct Exchanges {
     driver: Option<Connection<Io, Body>>,
     /// What it left when it ended.
     remains: Option<Parts<Io>>,
-    is_reusable: bool,
+    /// Whether it takes [`MOST_HEADERS`].
+    is_wide: bool,
     relay: Arc<Relay>,
     waker: Waker,
 }
 
 impl Exchanges {
     pub(super) async fn new(io: Io) -> hyper::Result<Self> {
-        Self::start(io, &mut Builder::new()).await
+        Self::start(io, false).await
     }
 
-    async fn start(io: Io, builder: &mut Builder) -> hyper::Result<Self> {
+    async fn start(io: Io, is_wide: bool) -> hyper::Result<Self> {
+        let mut builder = Builder::new();
+        if is_wide {
+            builder.max_headers(MOST_HEADERS);
+        }
         let (sender, driver) = builder
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
@@ -58,28 +64,39 @@ impl Exchanges {
             .await?;
         let relay = Arc::new(Relay::default());
         let waker = Waker::from(Arc::clone(&relay));
-        Ok(Self { sender, driver: Some(driver), remains: None, is_reusable: true, relay, waker })
+        Ok(Self { sender, driver: Some(driver), remains: None, is_wide, relay, waker })
     }
 
-    pub(super) fn send(
+    pub(super) async fn send(
         &mut self,
         request: Box<Request<Body>>,
-    ) -> impl Future<Output = Result<Response<Incoming>, Box<Failure>>> {
-        let (method, has_body) = (request.method().clone(), !request.body().is_end_stream());
-        self.relay.hold();
-        let response = self.sender.try_send_request(*request);
-        async move {
-            match self.wait_for(pin!(response)).await.map_err(Box::<Failure>::from) {
-                Err(mut failure) if failure.error.is_parse_too_large() => {
-                    let Some(remains) = self.remains.take() else { return Err(failure) };
-                    Box::pin(self.read_again(remains, method, has_body)).await.map_err(|error| {
-                        (failure.error, failure.unsent) = (error, None);
-                        failure
-                    })
-                }
-                result => result,
-            }
+    ) -> Result<Response<Incoming>, Box<Failure>> {
+        // A second parse would abandon a body that is still on its way.
+        if !self.is_wide && !request.body().is_end_stream() {
+            Box::pin(self.widen()).await?;
         }
+        let (method, wish) = (request.method().clone(), request.headers().get(CONNECTION).cloned());
+        self.relay.hold();
+        let response = pin!(self.sender.try_send_request(*request));
+        let failure = match self.wait_for(response).await {
+            Ok(response) => return Ok(response),
+            Err(failure) => Box::<Failure>::from(failure),
+        };
+        match self.remains.take_if(|_| failure.error.is_parse_too_large() && !self.is_wide) {
+            Some(remains) => Ok(Box::pin(self.read_again(remains, method, wish)).await?),
+            None => Err(failure),
+        }
+    }
+
+    /// Gives an idle connection the higher limit. The server sees nothing of it.
+    async fn widen(&mut self) -> hyper::Result<()> {
+        // One that has been closed, or sent bytes that nobody asked for, ends here.
+        self.relay.hold();
+        self.poll_driver();
+        if let Some(driver) = self.driver.take() {
+            *self = Self::start(driver.into_parts().io, true).await?;
+        }
+        Ok(())
     }
 
     /// Parses the response that was being read from its start. The server sees no second request.
@@ -87,15 +104,13 @@ impl Exchanges {
         &mut self,
         remains: Parts<Io>,
         method: Method,
-        has_body: bool,
+        wish: Option<HeaderValue>,
     ) -> hyper::Result<Response<Incoming>> {
-        let io = remains.io.rewound(remains.read_buf);
-        *self = Self::start(io, Builder::new().max_headers(MOST_HEADERS)).await?;
-        // A body may have been cut short.
-        self.is_reusable = !has_body;
-        // The method decides whether the response has a body.
+        *self = Self::start(remains.io.rewound(remains.read_buf), true).await?;
+        // These decide whether the response has a body, and whether the connection lasts.
         let mut request = Request::new(Body::empty());
         *request.method_mut() = method;
+        request.headers_mut().extend(wish.map(|wish| (CONNECTION, wish)));
         let response = pin!(self.sender.send_request(request));
         self.wait_for(response).await
     }
@@ -123,7 +138,7 @@ impl Exchanges {
         if !self.sender.is_ready() {
             self.poll_driver();
         }
-        self.sender.is_ready() && self.is_reusable
+        self.sender.is_ready()
     }
 
     /// Drives the connection until `wanted`, which only the connection can bring about, is ready.
@@ -154,6 +169,15 @@ impl Exchanges {
         // Its error reaches the response or the body.
         if let Some(driver) = self.driver.take_if(|driver| driver.poll_without_shutdown(cx).is_ready()) {
             self.remains = Some(driver.into_parts());
+        }
+    }
+}
+
+/// A connection that has ended says so, if it can without waiting. TLS servers expect that.
+impl Drop for Exchanges {
+    fn drop(&mut self) {
+        if let Some(remains) = &mut self.remains {
+            let _ = Pin::new(&mut remains.io).poll_shutdown(&mut Context::from_waker(Waker::noop()));
         }
     }
 }

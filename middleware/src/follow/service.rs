@@ -21,6 +21,9 @@ use crate::{
 };
 
 /// A service that repeats requests as its [`Policy`] says.
+///
+/// Later attempts go through clones of the inner service as it was at the first call, so state that they
+/// must see, such as a token, has to be shared between its clones.
 #[derive(Debug)]
 pub struct Follow<S, P> {
     inner: S,

@@ -336,7 +336,7 @@ async fn a_response_with_over_100_headers_costs_no_second_request_or_connection(
     let stack = ServiceBuilder::new().read_body().service(client);
     let steps = [("HEAD", "", ""), ("GET", "", "tea"), ("POST", "a", "tea")];
     for (method, body, expected) in steps {
-        // The first is read again; a client of its own makes each the first once.
+        // Each is also the first of a connection once.
         for stack in [stack.clone(), ServiceBuilder::new().read_body().service(Client::new())] {
             let request = http::Request::builder().method(method).uri(server.url("/")).body(body).unwrap();
             let response = stack.oneshot(request).await.unwrap();
@@ -349,4 +349,36 @@ async fn a_response_with_over_100_headers_costs_no_second_request_or_connection(
     let connections: std::collections::BTreeSet<_> =
         server.requests().iter().map(|it| it.connection()).collect();
     assert_eq!((server.request_count(), connections.len()), (6, 4));
+}
+
+#[tokio::test]
+async fn an_upload_goes_on_after_an_early_response_with_over_100_headers() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    const LENGTH: usize = 20 << 20;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        let (mut socket, _) = listener.accept().await.unwrap();
+        socket.read_u8().await.unwrap();
+        let head = format!("HTTP/1.1 200 OK\r\n{}Content-Length: 3\r\n\r\n", "X: y\r\n".repeat(150));
+        socket.write_all(head.as_bytes()).await.unwrap();
+        socket.read_exact(&mut vec![0; LENGTH]).await.unwrap();
+        socket.write_all(b"tea").await.unwrap();
+        socket.read_to_end(&mut Vec::new()).await
+    });
+    let stack = ServiceBuilder::new().read_body().download_timeout().service(Client::new());
+    let response = stack.oneshot(http::Request::post(url).body(vec![0; LENGTH]).unwrap()).await.unwrap();
+    assert_eq!(response.body().text(), "tea");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_chunked_body_may_have_100_trailers() {
+    let with = |count| {
+        format!(
+            "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n{}\r\n",
+            "X: y\r\n".repeat(count)
+        )
+    };
+    assert_eq!(raw(with(100)).await.unwrap().body().text(), "a");
+    assert_eq!(raw(with(101)).await.kind(), ErrorKind::DataLoss);
 }

@@ -225,7 +225,8 @@ impl Queue for RedisJob {
     /// Redis does not count start requests apart, so they wait for the whole queue to be short.
     fn queued_starts(&self) -> usize {
         let state = self.state.lock();
-        state.changes.len() + state.counts.queued.saturating_sub(state.counts.away) as usize
+        let queued = state.changes.len() + state.counts.queued.saturating_sub(state.counts.away) as usize;
+        state.scheduler.surely_unparked(queued)
     }
 
     fn abandoned(&self) -> u64 {
