@@ -31,7 +31,11 @@ fn content_type(headers: &HeaderMap) -> &[u8] {
 
 /// The markup that the media type names or, if it names nothing, that the body starts like.
 pub(super) fn markup(headers: &HeaderMap, body: &[u8]) -> Option<Markup> {
-    let essence = content_type(headers).split(|byte| b";, ".contains(byte)).next().unwrap_or_default();
+    let media_type = content_type(headers);
+    if media_type.starts_with(b"text/html;") {
+        return Some(Markup::Html);
+    }
+    let essence = media_type.split(|byte| b";, ".contains(byte)).next().unwrap_or_default();
     let ends_with =
         |suffix: &[u8]| essence[essence.len().saturating_sub(suffix.len())..].eq_ignore_ascii_case(suffix);
     if ends_with(b"/html") || ends_with(b"xhtml+xml") {
