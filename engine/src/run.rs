@@ -44,6 +44,8 @@ use crate::{
 
 /// No more start requests are read while this many wait.
 const MOST_QUEUED_STARTS: usize = 10_000;
+/// They are read in batches of this size, as that many requests leave, so that no worker waits for them.
+const STARTS_AT_ONCE: usize = 256;
 
 tokio::task_local! {
     /// The keys and source of the page whose items are in the pipeline, for stages that make requests.
@@ -138,7 +140,8 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
     }
 
     async fn feed(&self, starts: Starts<V>) {
-        let (mut batches, mut lineage) = (starts.ready_chunks(1024), self.admission.lineage_of_starts());
+        let (mut batches, mut lineage) =
+            (starts.ready_chunks(STARTS_AT_ONCE), self.admission.lineage_of_starts());
         while let Some(batch) = batches.next().await {
             let mut error = None;
             let requests =
@@ -168,6 +171,9 @@ impl<V: Visit, I: Send + 'static> Run<V, I> {
             match self.next().await {
                 Next::Download(lease, request) => {
                     self.dequeued.inc();
+                    if self.dequeued.get().is_multiple_of(STARTS_AT_ONCE as u64) {
+                        self.drained.notify_one();
+                    }
                     let span = tracing::debug_span!(
                         "request",
                         method = %request.http_method(),
