@@ -65,7 +65,7 @@ impl TlsOptions {
 
     fn default_config(&self) -> Result<ClientConfig, rustls::Error> {
         let provider = Arc::new(aws_lc_rs::default_provider());
-        let (algorithms, random) = (provider.signature_verification_algorithms, provider.secure_random);
+        let algorithms = provider.signature_verification_algorithms;
         let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
         if !self.verify {
             return Ok(builder
@@ -73,8 +73,6 @@ impl TlsOptions {
                 .with_custom_certificate_verifier(Arc::new(AnyCertificate(algorithms)))
                 .with_no_client_auth());
         }
-        // aws-lc takes longer to seed its first random number than the roots take to load, so both go at once.
-        let _ = std::thread::Builder::new().spawn(move || random.fill(&mut [0]));
         let (mut roots, system) = (RootCertStore::empty(), rustls_native_certs::load_native_certs());
         for error in system.errors {
             tracing::warn!("cannot read the trusted certificates: {error}");
